@@ -1,0 +1,1 @@
+"""Byway spreads work over a few machines and recovers the graph of what happened."""

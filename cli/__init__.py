@@ -1,0 +1,1 @@
+"""The programs `delegate`, `gather` and `byway`: parse, call, print."""

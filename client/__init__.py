@@ -1,0 +1,1 @@
+"""The thin client of a node's local socket."""

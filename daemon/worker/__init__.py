@@ -1,0 +1,1 @@
+"""The processes that run attempts. They outlive the daemon and never load trio."""

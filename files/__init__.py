@@ -1,0 +1,1 @@
+"""A node's folder, its config and its content-addressed blobs."""

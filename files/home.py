@@ -1,0 +1,140 @@
+"""Where a node's folder is, and what is in it. `delegate` loads this, so it imports little."""
+
+import os
+
+from byway.protocol.errors import BywayError
+from byway.protocol.versions import FOLDER_FORMAT
+
+SYSTEM_HOME = "/var/lib/byway"
+WORKER_MODULE = "byway.daemon.worker.forkserver"
+SOCKET_PATH_BYTES_MAX = 107
+
+
+class Home:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self.format = f"{self.path}/format"
+        self.config = f"{self.path}/config.toml"
+        self.key = f"{self.path}/node.key"
+        self.certificate = f"{self.path}/node.crt"
+        self.authority_certificate = f"{self.path}/authority.crt"
+        self.authority_key = f"{self.path}/authority.key"
+        self.invitations = f"{self.path}/invitations.json"
+        self.peers = f"{self.path}/peers.json"
+        self.machine = f"{self.path}/machine"
+        self.journal = f"{self.path}/journal.db"
+        self.socket = f"{self.path}/socket"
+        self.lock = f"{self.path}/lock"
+        self.log = f"{self.path}/daemon.log"
+        self.bin = f"{self.path}/bin"
+        self.blobs = f"{self.path}/blobs"
+        self.spool = f"{self.path}/spool"
+        self.work = f"{self.path}/work"
+        self.workers = f"{self.path}/workers"
+
+    @property
+    def in_cluster(self) -> bool:
+        return os.path.exists(self.certificate)
+
+    def prepare(self) -> None:
+        """Make the folder if it is new, and refuse one that a later release has written."""
+        try:
+            os.makedirs(self.path, mode=0o700, exist_ok=True)
+            if not os.path.exists(self.format):
+                write_durably(self.format, f"{FOLDER_FORMAT}\n".encode())
+            with open(self.format, "rb") as file:
+                found = file.read(64).decode(errors="replace").strip()
+        except OSError as error:
+            raise BywayError(
+                f"cannot use {self.path} as a node's folder: {error.strerror}",
+                "set BYWAY_HOME to a folder that you can write to",
+            ) from None
+        if found != str(FOLDER_FORMAT):
+            raise BywayError(
+                f"{self.path} has format {found!r}, and this release reads {FOLDER_FORMAT}",
+                "upgrade Byway, or set BYWAY_HOME to another folder",
+            )
+
+
+def find_home() -> Home:
+    if named := os.environ.get("BYWAY_HOME") or enclosing_home():
+        return Home(named)
+    if os.path.isdir(SYSTEM_HOME):
+        return Home(SYSTEM_HOME)
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Home(f"{state}/byway")
+
+
+def enclosing_home() -> str | None:
+    """The folder of the node whose worker is above this process, whatever the environment says."""
+    pid = os.getppid()
+    while pid > 1:
+        try:
+            with open(f"/proc/{pid}/cmdline", "rb") as file:
+                argv = file.read(8192).split(b"\0")[:-1]
+        except OSError:
+            return None
+        if argv[-3:-1] == [b"-m", WORKER_MODULE.encode()]:
+            return os.fsdecode(argv[-1])
+        pid = parent_pid(pid)
+    return None
+
+
+def parent_pid(pid: int) -> int:
+    """0 if the process is gone."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return int(file.read().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        return 0
+
+
+class SocketAddress:
+    """A context that gives an address for a socket file, however long the path to it is."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._folder: int | None = None
+
+    def __enter__(self) -> str:
+        if len(os.fsencode(self._path)) <= SOCKET_PATH_BYTES_MAX:
+            return self._path
+        folder, name = os.path.split(self._path)
+        self._folder = os.open(folder, os.O_PATH)
+        return f"/proc/self/fd/{self._folder}/{name}"
+
+    def __exit__(self, *exception: object) -> None:
+        if self._folder is not None:
+            os.close(self._folder)
+
+
+def write_durably(path: str, content: bytes, mode: int = 0o600) -> None:
+    """Replace a file so that a power cut leaves the old content or the new."""
+    temporary = f"{path}.{os.getpid()}.tmp"
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except OSError:
+        remove(temporary)
+        raise
+    sync(os.path.dirname(path))
+
+
+def sync(path: str) -> None:
+    """Make a file's content, or a folder's names, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass

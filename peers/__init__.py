@@ -1,0 +1,1 @@
+"""Trust, discovery, membership and the TLS links between nodes."""

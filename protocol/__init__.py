@@ -1,0 +1,1 @@
+"""Ids, messages, records, framing and limits. No I/O."""

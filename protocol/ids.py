@@ -1,0 +1,63 @@
+"""Ids that every node, and every later release, works out alike.
+
+Replay finds finished work by these hashes, so what goes into them must never change.
+"""
+
+import hashlib
+
+from byway.protocol.codec import encode
+from byway.protocol.tasks import Spec
+
+ID_CHARS = 24
+SHORT_ID_CHARS = 8
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(encode(parts)).hexdigest()[:ID_CHARS]
+
+
+def node_id(public_key: bytes) -> str:
+    return _digest("node", public_key)
+
+
+def keyed_root_id(owner: str, key: str) -> str:
+    return _digest("root", owner, key)
+
+
+def child_id(parent: str, key: str) -> str:
+    return _digest("child", parent, key)
+
+
+def path_id(run: str, path: list[str]) -> str:
+    """The id of the task that is reached from a run's root by these keys."""
+    for key in path:
+        run = child_id(run, key)
+    return run
+
+
+def resumed_id(run: str) -> str:
+    """A run has one successor, so two orders to resume it meet in the same new run."""
+    return _digest("resume", run)
+
+
+def work_digest(spec: Spec) -> str:
+    """Names the work asked for. Unused parts are left out, so that new ones can be added."""
+    parts = {
+        "argv": spec.argv,
+        "cwd": spec.cwd,
+        "env": sorted(spec.env.items()),
+        "on": spec.on,
+        "slots": spec.slots - 1,
+        "stdin": spec.stdin.blob or spec.stdin.inline,
+        "undoes": spec.undoes,
+        "where": sorted(spec.where.items()),
+    }
+    return _digest("work", sorted((name, part) for name, part in parts.items() if part))
+
+
+def attempt_id(task: str, number: int) -> str:
+    return f"{task}.{number}"
+
+
+def short(full_id: str) -> str:
+    return full_id[:SHORT_ID_CHARS]

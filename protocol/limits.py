@@ -1,0 +1,24 @@
+"""The sizes and counts that clients, workers and nodes must agree on."""
+
+FRAME_BYTES_MAX = 4 << 20  # A larger frame closes the connection.
+CHUNK_BYTES = 512 << 10  # Output, blobs and pages of records travel in pieces of about this size.
+INLINE_BYTES_MAX = 4 << 10  # Larger input and output are blobs, and stay out of the journal.
+
+COMMAND_BYTES_MAX = 1 << 20  # Arguments and environment together. A larger request is refused.
+TEXT_CHARS_MAX = 256  # A name, a key, or either half of a label.
+LABELS_MAX = 64
+SLOTS_MAX = 4096
+RETRIES_MAX = 1000
+DURATION_SECONDS_MAX = 10 * 365 * 86400
+STDIN_BYTES_MAX = 16 << 30
+
+DEPTH_DEFAULT = 16  # Levels in a tree, the root included. A deeper child is refused.
+DEPTH_MAX = 256
+TASKS_DEFAULT = 100_000  # For each run, on each owner. Further children are refused.
+TASKS_MAX = 1_000_000_000
+
+GRACE_SECONDS_DEFAULT = 10.0
+LOST_AFTER_SECONDS_ONCE_ONLY = 3600.0
+LOST_AFTER_SECONDS_RETRYABLE = 30.0
+
+PORT_DEFAULT = 7477

@@ -1,0 +1,180 @@
+"""The local socket: a Greeting, then requests, each answered before the next is read.
+
+`delegate` cannot afford to import msgspec, so it writes and reads these as plain maps.
+"""
+
+from typing import Literal
+
+from byway.protocol.codec import Plain, Tagged
+from byway.protocol.messages import Recall
+from byway.protocol.queries import Answer, Chunk, Cursor, Match, Query
+from byway.protocol.tasks import Cell, Count, Data, Id, Seconds, Seed, Spec, Text
+
+
+class Greeting(Plain):
+    protocol: int
+
+
+class Delegate(Tagged):
+    """Answered by Located. Sent again with the same nonce, it gives the same task."""
+
+    nonce: Id
+    spec: Spec
+    owner: Text = ""
+    resumes: Id | None = None  # The run that this root continues,
+    order: Id | None = None  # and the order under which its seeds were sown.
+
+
+class Located(Tagged):
+    match: Match
+
+
+class Watch(Tagged):
+    """Answered by one Output after another, until one has a verdict or is idle."""
+
+    match: Match
+    cursor: Cursor = Cursor()
+    wait: bool = True
+
+
+class Cancel(Tagged):
+    """Stop a task, or whatever the request with this nonce started. Answered by Cancelling."""
+
+    match: Match | None = None
+    nonce: Id | None = None
+
+
+class Cancelling(Tagged):
+    match: Match | None  # None if the nonce had started nothing.
+    recorded: bool = True  # False on a full disk.
+    owner_reached: bool = True
+
+
+class Keep(Tagged):
+    """Read or write a cell of the calling task. Answered by Recall."""
+
+    nonce: Id
+    key: str
+    value: Cell | None = None
+    counted: bool = False  # Add a count of this attempt's requests for the same key.
+
+
+class Nap(Tagged):
+    """The calling task needs no slot until this connection closes. Never answered."""
+
+
+class Sow(Tagged):
+    """Seeds for the run that will resume another. Answered by Done."""
+
+    nonce: Id
+    resumes: Id
+    order: Id
+    owner: Id
+    seeds: list[Seed]
+
+
+class Upload(Tagged):
+    """Followed by Chunks that add up to `size`. Answered by Stored."""
+
+    size: Count
+
+
+class Stored(Tagged):
+    data: Data
+
+
+class Download(Tagged):
+    """A piece of a blob in one of the calling task's cells. Answered by a Chunk."""
+
+    data: Data
+    offset: Count = 0
+
+
+class Ask(Tagged):
+    """Put a query to a node, which may be this one, and relay its answer."""
+
+    node: Id
+    query: Query
+
+
+class Last(Tagged):
+    """The calling user's latest root on this node. Answered by Located."""
+
+
+class Invite(Tagged):
+    """Answered by an Invitation."""
+
+    uses: Count
+    expires: Seconds
+
+
+class Invitation(Tagged):
+    token: str
+
+
+class Peers(Tagged):
+    """Answered by a Roster, once at least this many nodes are alive."""
+
+    alive: Count = 0
+
+
+class PeerReport(Plain, omit_defaults=False):
+    id: str
+    name: str
+    self: bool
+    state: Literal["alive", "suspect", "dead", "left"]
+    addresses: list[str]
+    found_by: list[str]
+    slots: int
+    free: int
+    labels: dict[str, str]
+    version: str
+
+
+class Roster(Tagged):
+    peers: list[PeerReport]  # This node first, then the others by name.
+
+
+class Status(Tagged):
+    """Answered by a NodeReport."""
+
+
+class NodeReport(Tagged, omit_defaults=False):
+    id: str
+    name: str
+    version: str
+    pid: int
+    home: str
+    cluster: str | None  # None for a private daemon.
+    port: int | None
+    started: str
+    slots: int
+    free: int
+    running: int
+    queued: int
+    peers_alive: int
+    disk: Literal["ok", "low", "full"]
+
+
+class Shutdown(Tagged):
+    """Answered by Done, and then by the end of the daemon. Tasks run on."""
+
+
+ClientRequest = (
+    Delegate
+    | Watch
+    | Cancel
+    | Keep
+    | Nap
+    | Sow
+    | Upload
+    | Chunk
+    | Download
+    | Ask
+    | Last
+    | Invite
+    | Peers
+    | Status
+    | Shutdown
+)
+Reply = Answer | Located | Cancelling | Recall | Stored | Invitation | Roster | NodeReport

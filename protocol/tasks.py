@@ -1,0 +1,177 @@
+"""What a task is, and how it can end."""
+
+import enum
+import shlex
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from byway.protocol import errors, limits
+from byway.protocol.codec import Plain
+from byway.protocol.text import printable
+
+# Ids and hashes become file names, so nothing but hex digits gets past the decoder.
+Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]
+Hash = Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")]
+Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS_MAX)]
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Seconds = Annotated[float, Meta(ge=0, le=limits.DURATION_SECONDS_MAX)]
+Labels = Annotated[dict[Text, Text], Meta(max_length=limits.LABELS_MAX)]
+
+
+class State(enum.StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    REFUSED = "refused"
+    LOST = "lost"
+
+    @property
+    def final(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING)
+
+
+class Data(Struct, frozen=True, omit_defaults=True):
+    """Some bytes: here if they are few, else in the blob with this SHA-256."""
+
+    size: Count = 0
+    inline: Annotated[bytes, Meta(max_length=limits.INLINE_BYTES_MAX)] = b""
+    blob: Hash = ""
+
+
+NO_DATA = Data()
+
+
+class Spec(Plain):
+    """What a client asks for: the options of `delegate`."""
+
+    argv: Annotated[list[bytes], Meta(min_length=1)]
+    env: dict[str, bytes] = {}
+    cwd: bytes = b""
+    stdin: Data = NO_DATA
+    on: Text = ""
+    where: Labels = {}
+    slots: Annotated[int, Meta(ge=1, le=limits.SLOTS_MAX)] = 1
+    name: Text = ""
+    key: Text = ""
+    undoes: Text = ""
+    detach: bool = False
+    retries: Annotated[int, Meta(ge=0, le=limits.RETRIES_MAX)] = 0
+    retry_on: Literal["any", "lost", "failure"] = "any"
+    lost_after: Seconds | None = None
+    timeout: Seconds | None = None
+    deadline: Seconds | None = None
+    start_within: Seconds | None = None
+    grace: Seconds = limits.GRACE_SECONDS_DEFAULT
+    max_depth: Annotated[int, Meta(ge=1, le=limits.DEPTH_MAX)] | None = None
+    max_tasks: Annotated[int, Meta(ge=1, le=limits.TASKS_MAX)] | None = None
+
+    @property
+    def command(self) -> str:
+        """The arguments as a shell would take them, for people to read."""
+        return shlex.join(printable(argument) for argument in self.argv)
+
+
+class Ancestor(Plain):
+    """A task above another, and the nature of its link to the next one down."""
+
+    task: Id
+    detached: bool = False
+    reprieve: Seconds = 0.0  # Above an `--undoes` child: how long that may outlast a stop.
+
+
+class Quota(Plain):
+    """A limit on the number of tasks at and below `task`."""
+
+    task: Id
+    limit: Count
+    node: str = ""  # Where it is counted. The default limit names none: each owner counts its own.
+
+
+class Task(Plain):
+    """A task's definition. It never changes, and travels with each Offer."""
+
+    id: Id
+    run: Id
+    owner: Id
+    spec: Spec
+    user: str = ""
+    key: str = ""  # Among its siblings: `--key`, or the digest of its work and a count.
+    ancestors: list[Ancestor] = []  # From the root down.
+    levels: int = limits.DEPTH_DEFAULT  # How many may still be used, its own included.
+    quotas: list[Quota] = []  # From the outermost in.
+    resumes: str = ""  # In a resumed run: the run that it continues,
+    order: str = ""  # and the order whose seeds it reads.
+
+    @property
+    def parent(self) -> str | None:
+        return self.ancestors[-1].task if self.ancestors else None
+
+    @property
+    def depth(self) -> int:
+        return len(self.ancestors)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or self.spec.key or self.spec.command[: limits.TEXT_CHARS_MAX]
+
+
+class Outcome(Plain):
+    """How an attempt or a task ended."""
+
+    state: State
+    exit_code: int | None = None  # Of the process, if there was one; 128+N for signal N.
+    reason: str = ""  # Our own words, when the program's do not tell the story.
+    hint: str = ""
+    error: str = ""  # The telling line of a failure's stderr.
+    stdout: Data = NO_DATA
+    stderr: Data = NO_DATA
+
+    @property
+    def blobs(self) -> list[Data]:
+        return [data for data in (self.stdout, self.stderr) if data.blob]
+
+    @property
+    def status(self) -> int:
+        """What a client that waited for this exits with."""
+        if self.state in (State.SUCCEEDED, State.FAILED):
+            return self.exit_code or 0
+        special = {State.LOST: errors.EXIT_LOST, State.TIMED_OUT: errors.EXIT_TIMED_OUT}
+        return special.get(self.state, errors.EXIT_REFUSED)
+
+
+class Cell(Plain):
+    """A write-once value in a task's memory. Its key's prefix says who wrote it."""
+
+    digest: str = ""  # Of the request, so that one key is never used for two things.
+    outcome: Outcome | None = None
+
+
+STEP_BEGUN = "begun/"  # + the step's key: written before its command starts.
+STEP_DONE = "done/"  # + the step's key: holds the command's outcome.
+TIMER = "timer/"  # + a duration and a count: all that matters is when it was written.
+
+
+class Seed(Plain):
+    """What a resumed run knows from the start: a task's outcome, or one of a task's cells."""
+
+    path: list[str]  # The keys that lead from the root to the task.
+    value: Cell
+    cell: str = ""  # Empty for the task's own outcome.
+    age: float = 0.0  # Seconds since the cell was first written.
+    origin: str = ""  # The task that did the work,
+    node: str = ""  # and the name of the node that ran it.
+
+
+class Member(Plain):
+    """What a node says of itself when a link opens."""
+
+    id: Id
+    name: Text
+    epoch: Text  # Changes when its journal is restored or replaced, and at no other time.
+    slots: Count = 0
+    labels: Labels = {}
+    version: Text = ""

@@ -1,0 +1,49 @@
+"""What one node's core sends to another's over a link.
+
+Only the message inside an Envelope is journalled. The rest is repeated until it has its effect,
+like a heartbeat, so any of it may be lost, doubled or overtaken.
+"""
+
+from byway.protocol.codec import Tagged
+from byway.protocol.messages import Ended, Message
+from byway.protocol.tasks import Count, Id
+
+
+class Envelope(Tagged):
+    epochs: str  # The sender's and the receiver's. If either has changed, this is void.
+    number: Count  # Counts from 1 for each pair of nodes, across restarts.
+    record: str  # The sender's outbound record.
+    message: Message | None  # None if the sender has withdrawn it.
+    age: float = 0.0  # Seconds since it was written, to take off any remainder in it.
+
+
+class Ack(Tagged):
+    """Every envelope up to this number is committed."""
+
+    epochs: str
+    number: Count
+
+
+class Load(Tagged):
+    """The sender's room for the receiver's tasks, and its own wish for room there."""
+
+    free: Count = 0  # Slots that nothing is using.
+    share: Count = 0  # Those of them that are not being held for another owner's turn.
+    full: list[str] = []  # Lanes that are at their cap.
+    waiting: bool = False  # The sender has tasks that could go there, so send changes at once.
+    wants: Count = 0  # The slots that the next of them needs, if that is all it lacks.
+
+
+class Asking(Tagged):
+    """The sender has open work at or below these tasks: has any of them ended?"""
+
+    tasks: list[Id]
+
+
+class Halt(Tagged):
+    """An Ended from a node whose disk is too full to commit it."""
+
+    ended: Ended
+
+
+Traffic = Envelope | Ack | Load | Asking | Halt
