@@ -1,0 +1,107 @@
+"""Reading a journal, whether or not its daemon runs. A reader sees only what is committed."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from byway.journal.schema import Damaged, check_version
+from byway.protocol.codec import Decoder
+from byway.protocol.errors import BywayError
+from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.queries import Page
+from byway.protocol.records import Record, Shelf
+from byway.protocol.tasks import Member
+
+_RECORD_OVERHEAD_BYTES = 200
+_SELECT_RECORDS = """
+    SELECT position, life, sequence, runs.id, task, attempt, kind, direction, peer, causes, time,
+        body
+    FROM records JOIN runs ON runs.number = records.run WHERE position > ?"""
+
+_decode_member = Decoder[Member](Member)
+
+
+class Reader:
+    """Each read is short and holds no snapshot afterwards, so the WAL can always be recycled."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        # Not by opening it: closing any descriptor of a file drops the process's locks on it.
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            raise BywayError(
+                f"there is no journal to read at {path}", "check the path and its mode"
+            )
+        # SQLite must make a -shm file to read a WAL database, unless it knows that none is needed.
+        sealed = not os.access(os.path.dirname(path) or ".", os.W_OK)
+        mode = "immutable=1" if sealed and not os.path.exists(f"{path}-wal") else "mode=ro"
+        try:
+            uri = f"file:{quote(os.fsencode(os.path.abspath(path)))}?{mode}"
+            self._connection = sqlite3.connect(uri, uri=True, isolation_level=None)
+            check_version(self._connection, path)
+        except sqlite3.DatabaseError as error:
+            raise Damaged(path, error) from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _select(self, sql: str, *parameters: object) -> Iterator[Any]:
+        try:
+            yield from self._connection.execute(sql, parameters)
+        except sqlite3.DatabaseError as error:
+            raise Damaged(self.path, error) from None
+
+    def identity(self) -> tuple[str, str]:
+        """The id and name of the node that wrote this journal."""
+        for node, name in self._select("SELECT node, name FROM lives ORDER BY rowid DESC LIMIT 1"):
+            return node, name
+        raise Damaged(self.path, "it names no node")
+
+    def names(self) -> dict[str, str]:
+        members = (_decode_member(body) for _, body in self.open_rows(Shelf.MEMBERS))
+        return dict([*((member.id, member.name) for member in members), self.identity()])
+
+    def runs(self, prefix: str, count_max: int = 8) -> list[str]:
+        sql = "SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT ?"
+        return [run for (run,) in self._select(sql, prefix, prefix + "~", count_max)]
+
+    def page(self, run: str | None, after: int) -> Page:
+        """The next records of one run, or of all."""
+        if run is None:
+            rows = self._select(f"{_SELECT_RECORDS} ORDER BY position", after)
+        else:
+            rows = self._select(f"{_SELECT_RECORDS} AND runs.id = ? ORDER BY position", after, run)
+        records = []
+        room = CHUNK_BYTES
+        for position, *columns in rows:
+            record = Record(*columns)
+            record.causes = columns[8].split()
+            records.append(record)
+            after = position
+            room -= len(record.body) + _RECORD_OVERHEAD_BYTES
+            if room <= 0:
+                break
+        return Page(records, after, more=room <= 0, names=self.names())
+
+    def row(self, shelf: Shelf, key: str) -> bytes | None:
+        found = list(self._select("SELECT body FROM state WHERE shelf = ? AND key = ?", shelf, key))
+        return found[0][0] if found else None
+
+    def open_rows(self, shelf: Shelf) -> list[tuple[str, bytes]]:
+        """In the order in which they were first written."""
+        sql = "SELECT key, body FROM state INDEXED BY state_open WHERE open AND shelf = ?"
+        return list(self._select(f"{sql} ORDER BY position", shelf))
+
+    def rows_starting(self, shelf: Shelf, prefix: str, count_max: int) -> list[bytes]:
+        sql = "SELECT body FROM state WHERE shelf = ? AND key >= ? AND key < ? LIMIT ?"
+        return [body for (body,) in self._select(sql, shelf, prefix, prefix + "~", count_max)]
+
+    def tasks(self, *, is_open: bool, before: int | None) -> Iterator[tuple[int, bytes]]:
+        """Task rows with their positions, newest first."""
+        return self._select(
+            """SELECT position, body FROM state INDEXED BY state_tasks
+            WHERE shelf = 'tasks' AND open = ? AND position < ? ORDER BY position DESC""",
+            is_open,
+            1 << 62 if before is None else before,
+        )

@@ -1,0 +1,119 @@
+"""Appending to the journal. When `commit` returns, what it was given survives a power cut."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from byway.journal.schema import Damaged, migrate
+from byway.protocol.errors import BywayError
+from byway.protocol.records import Record, Row
+
+RUN_NUMBERS_CACHED_MAX = 4096
+WAL_BYTES_KEPT = 16 << 20
+
+
+class CannotWrite(BywayError):
+    """The disk took none of the transaction, and may take it later."""
+
+
+class Life(msgspec.Struct):
+    """One start of a daemon. The offsets carry the node's clock across starts and reboots."""
+
+    life: str
+    node: str
+    name: str
+    epoch: str
+    boot: str
+    boot_offset: float
+    wall_offset: float
+    started: float
+    release: str
+
+
+class Journal:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._run_numbers: dict[str, int] = {}
+        with self._explained():
+            # A slow disk is written from a thread, but never from two at once.
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            migrate(self._db, path)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute(f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT}")
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = error.sqlite_errorcode & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise Damaged(self.path, error) from None
+            if isinstance(error, sqlite3.OperationalError):
+                hint = "make room on its disk, and check that it can be written"
+                raise CannotWrite(f"cannot write {self.path}: {error}", hint) from None
+            raise
+
+    def check_whole(self) -> None:
+        """Read every page. This takes time in step with the journal's size."""
+        with self._explained():
+            (finding,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        if finding != "ok":
+            raise Damaged(self.path, " ".join(finding.split()))
+
+    def last_life(self) -> Life | None:
+        with self._explained():
+            rows = self._db.execute("SELECT * FROM lives ORDER BY rowid DESC LIMIT 1").fetchall()
+        return Life(*rows[0]) if rows else None
+
+    def commit(self, records: Iterable[Record], rows: Iterable[Row], life: Life | None) -> None:
+        with self._explained():
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                if life:
+                    sql = "INSERT OR REPLACE INTO lives VALUES (?,?,?,?,?,?,?,?,?)"
+                    self._db.execute(sql, msgspec.structs.astuple(life))
+                self._append(records)
+                self._shelve(rows)
+                self._db.execute("COMMIT")
+            except sqlite3.Error:
+                self._run_numbers.clear()
+                self._db.rollback()
+                raise
+
+    def _append(self, records: Iterable[Record]) -> None:
+        values = [
+            (
+                *(r.life, r.sequence, self._run_number(r.run), r.task, r.attempt, r.kind),
+                *(r.direction, r.peer, " ".join(r.causes), r.time, r.body),
+            )
+            for r in records
+        ]
+        self._db.executemany("INSERT INTO records VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?)", values)
+
+    def _shelve(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if row.body is None:
+                sql = "DELETE FROM state WHERE shelf = ? AND key = ?"
+                self._db.execute(sql, (row.shelf, row.key))
+            else:
+                self._db.execute(
+                    """INSERT INTO state VALUES (NULL,?,?,?,?) ON CONFLICT (shelf, key)
+                    DO UPDATE SET open = excluded.open, body = excluded.body""",
+                    (row.shelf, row.key, row.open, row.body),
+                )
+
+    def _run_number(self, run: str) -> int:
+        if run not in self._run_numbers:
+            if len(self._run_numbers) >= RUN_NUMBERS_CACHED_MAX:
+                self._run_numbers.clear()
+            self._db.execute("INSERT OR IGNORE INTO runs (id) VALUES (?)", (run,))
+            found = self._db.execute("SELECT number FROM runs WHERE id = ?", (run,)).fetchall()
+            self._run_numbers[run] = found[0][0]
+        return self._run_numbers[run]
