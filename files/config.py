@@ -1,0 +1,221 @@
+"""A node's settings: `config.toml`, overridden by the daemon's flags.
+
+Each key has one reader, which takes a flag's value and the file's alike.
+"""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from byway.files.home import Home
+from byway.protocol.errors import BywayError
+from byway.protocol.limits import LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
+from byway.protocol.text import clip
+
+CONFIG_BYTES_MAX = 1 << 20  # A larger file is refused.
+PEERS_MAX = 256
+PORT_MAX = 65535
+DISCOVERY = ("mdns", "multicast")
+
+_ADDRESS = re.compile(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,252})(?::([0-9]{1,5}))?")
+_OTHER_SPELLINGS = {"slot": "slots", "label": "labels", "peer": "peers", "interface": "interfaces"}
+
+
+def _usable_cpus() -> int:
+    return min(len(os.sched_getaffinity(0)), SLOTS_MAX)
+
+
+class TaskConfig(msgspec.Struct):
+    path: list[str] = []
+    env: dict[str, str] = {}
+
+
+class Config(msgspec.Struct):
+    slots: int = msgspec.field(default_factory=_usable_cpus)
+    labels: dict[str, str] = {}
+    peers: list[str] = []  # Each is HOST:PORT.
+    port: int | None = None  # None is the usual port if that is free. 0 is any.
+    interfaces: list[str] = []  # Empty for all that are suitable.
+    discovery: list[str] = msgspec.field(default_factory=lambda: list(DISCOVERY))
+    owner: str = ""
+    task: TaskConfig = msgspec.field(default_factory=TaskConfig)
+
+
+def load_config(home: Home, flags: Mapping[str, object]) -> Config:
+    """A flag replaces the file's value, except that labels are merged one by one."""
+    saved = _settings(_read_file(home.config), f"{home.config}: ")
+    given = _settings(flags, "--")
+    labels = saved.get("labels", {}) | given.get("labels", {})
+    if len(labels) > LABELS_MAX:
+        raise BywayError(f"{len(labels)} labels are over the limit of {LABELS_MAX}", "drop some")
+    return Config(**(saved | given | {"labels": labels}))
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The halves of HOST[:PORT]."""
+    if match := _ADDRESS.fullmatch(address):
+        host, port = match[1], int(match[2] or PORT_DEFAULT)
+        parts = host.removesuffix(".").split(".")
+        if 0 < port <= PORT_MAX and all(0 < len(part) < 64 for part in parts):
+            return host, port
+    raise BywayError(
+        f"{_show(address)} is not HOST or HOST:PORT",
+        f"give a host name or an IPv4 address, such as 192.0.2.7:{PORT_DEFAULT}",
+    )
+
+
+def _read_file(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(CONFIG_BYTES_MAX + 1)
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise BywayError(f"cannot read {path}: {error.strerror}", "fix or remove it") from None
+    if len(content) > CONFIG_BYTES_MAX:
+        raise BywayError(f"{path} is over the limit of {CONFIG_BYTES_MAX} bytes", "shorten it")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+        return tomllib.loads(re.sub(r"\r+\n?", "\n", text))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BywayError(f"{path}: line {line} is not UTF-8", "save the file as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise BywayError(
+            f"{path} is not valid TOML: {error}",
+            'write each key once, like `slots = 4` or `peers = ["ash"]`, with straight quotes',
+        ) from None
+
+
+def _settings(values: Mapping[str, object], origin: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for spelling, value in values.items():
+        key = _OTHER_SPELLINGS.get(spelling, spelling)
+        if key not in _READERS:
+            hint = _suggestion(spelling, _READERS)
+            if spelling in TaskConfig.__struct_fields__:
+                hint = "it belongs under [task]"
+            raise BywayError(f"{origin}unknown key {_show(spelling)}; {hint}")
+        if key in settings:
+            raise BywayError(f"{origin}{key} is set twice, in singular and plural", "keep one")
+        try:
+            settings[key] = _READERS[key](value)
+        except BywayError as error:
+            raise BywayError(f"{origin}{spelling}: {error.message}", error.hint) from None
+    return settings
+
+
+def _suggestion(word: str, choices: Iterable[str]) -> str:
+    if close := difflib.get_close_matches(word.lower(), list(choices), n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(choices)}"
+
+
+def _show(value: object) -> str:
+    return clip(repr(value), 80)
+
+
+def _number(value: object, most: int) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value.strip()):
+        value = int(value)
+    if type(value) is not int or not 0 <= value <= most:
+        raise BywayError(f"{_show(value)} is not a whole number from 0 to {most}")
+    return value
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise BywayError(f"{_show(value)} is not text", "put it in double quotes")
+    if "\0" in value:
+        raise BywayError(f"{_show(value)} holds a NUL character", "remove it")
+    return value
+
+
+def _short_text(value: object) -> str:
+    text = _text(value).strip()
+    if len(text) > TEXT_CHARS_MAX or not text.isprintable():
+        raise BywayError(f"{_show(text)} is not up to {TEXT_CHARS_MAX} printable characters")
+    return text
+
+
+def _texts(value: object) -> list[str]:
+    return [_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _words(value: object) -> list[str]:
+    """Items that hold no comma or space, so that either may separate them."""
+    words = (word for text in _texts(value) for word in text.replace(",", " ").split())
+    return list(dict.fromkeys(words))
+
+
+def _pairs(value: object) -> dict[str, str]:
+    """A table, or K=V texts."""
+    if not isinstance(value, dict):
+        halves = [text.partition("=") for text in _texts(value)]
+        for key, equals, _ in halves:
+            if not equals:
+                raise BywayError(f"{_show(key)} is not KEY=VALUE", "write it like gpu=a10")
+        value = {key: item for key, _, item in halves}
+    pairs = {}
+    for key, item in value.items():
+        if not key.strip() or "=" in key:
+            raise BywayError(f"{_show(key)} cannot be a key", "give a name without `=`")
+        # Not floats: 3.10 would silently become "3.1".
+        pairs[_short_text(key)] = str(item).lower() if isinstance(item, int) else _text(item)
+    return pairs
+
+
+def _labels(value: object) -> dict[str, str]:
+    return {key: _short_text(item) for key, item in _pairs(value).items()}
+
+
+def _peers(value: object) -> list[str]:
+    addresses = ["{}:{}".format(*split_address(word)) for word in _words(value)]
+    if len(addresses) > PEERS_MAX:
+        raise BywayError(f"more than {PEERS_MAX} are given", "a few lead to all the others")
+    return list(dict.fromkeys(addresses))
+
+
+def _discovery(value: object) -> list[str]:
+    words = [word.lower() for word in _words(value)]
+    if words == ["none"]:
+        return []
+    for word in words:
+        if word == "none":
+            raise BywayError("'none' cannot go with another choice", "give one or the other")
+        if word not in DISCOVERY:
+            raise BywayError(f"{_show(word)} is unknown; {_suggestion(word, [*DISCOVERY, 'none'])}")
+    return [source for source in DISCOVERY if source in words]
+
+
+def _task(value: object) -> TaskConfig:
+    if not isinstance(value, dict):
+        raise BywayError("it is not a table", "write [task], with path and env below it")
+    for key in value:
+        if _OTHER_SPELLINGS.get(key, key) in _READERS:
+            raise BywayError(f"{key!r} does not belong under [task]; move it above that line")
+        if key not in TaskConfig.__struct_fields__:
+            hint = _suggestion(key, TaskConfig.__struct_fields__)
+            raise BywayError(f"unknown key {_show(key)}; {hint}")
+    folders = [folder for text in _texts(value.get("path", [])) for folder in text.split(":")]
+    path = [os.path.expanduser(folder) for folder in folders if folder]
+    return TaskConfig(path, _pairs(value.get("env", {})))
+
+
+_READERS: dict[str, Callable[[object], object]] = {
+    "slots": lambda value: _number(value, SLOTS_MAX),
+    "labels": _labels,
+    "peers": _peers,
+    "port": lambda value: _number(value, PORT_MAX),
+    "interfaces": _words,
+    "discovery": _discovery,
+    "owner": _short_text,
+    "task": _task,
+}
