@@ -4,7 +4,9 @@ import os
 
 import pytest
 
-from lab import enclosure
+from lab import Host, Lan, enclosure
+
+HOSTS = pytest.StashKey[list]()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -13,6 +15,20 @@ def pytest_cmdline_main(config):
         enclosure.enclose()
     elif enclosure.MARK in os.environ:
         enclosure.own_network()  # Or xdist's workers would hear each other on the loopback.
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slots(n): how many slots the `node` fixture has")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        report.sections += [
+            (f"daemon.log of {host.name}", host.log()) for host in item.stash.get(HOSTS, [])
+        ]
+    return report
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,3 +61,28 @@ def _no_real_home(tmp_path_factory):
 def isolated():
     """Ask for this before opening a port. The only interface is then a private loopback."""
     enclosure.require_enclosure()
+
+
+@pytest.fixture
+def host(request, tmp_path_factory):
+    """A `Host` called ash, with no network and no daemon yet."""
+    host = Host("ash", tmp_path_factory.mktemp("lab") / "ash")
+    request.node.stash[HOSTS] = [host]
+    yield host
+    host.close()
+
+
+@pytest.fixture
+def node(request, host):
+    """That host, running a private daemon with two slots, or as `@pytest.mark.slots(n)` says."""
+    marker = request.node.get_closest_marker("slots")
+    host.up("--slots", marker.args[0] if marker else 2)
+    return host
+
+
+@pytest.fixture
+def lan(request, isolated, tmp_path_factory):
+    """A `Lan` with no hosts yet. Most tests begin `ash, birch, cedar = lan.cluster(3)`."""
+    with Lan(tmp_path_factory.mktemp("lab")) as lan:
+        request.node.stash[HOSTS] = lan.hosts
+        yield lan

@@ -11,6 +11,7 @@ import signal
 import socket
 import struct
 import sys
+from contextlib import contextmanager
 
 from byway.files.home import SYSTEM_HOME
 
@@ -78,6 +79,17 @@ def own_network():
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
+@contextmanager
+def children_among(pid):
+    """Meanwhile, this thread's children are born in the pid namespace of that process."""
+    with open("/proc/self/ns/pid") as ours, open(f"/proc/{pid}/ns/pid") as theirs:
+        _check(_libc.setns(theirs.fileno(), CLONE_NEWPID))
+        try:
+            yield
+        finally:
+            _check(_libc.setns(ours.fileno(), CLONE_NEWPID))
+
+
 def _clean_environment():
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):
@@ -90,11 +102,8 @@ def _enter():
     uid, gid = os.geteuid(), os.getegid()
     if uid:
         _check(_libc.unshare(CLONE_NEWUSER))
-        for name, text in (
-            ("setgroups", "deny"),
-            ("uid_map", f"0 {uid} 1"),
-            ("gid_map", f"0 {gid} 1"),
-        ):
+        maps = {"setgroups": "deny", "uid_map": f"0 {uid} 1", "gid_map": f"0 {gid} 1"}
+        for name, text in maps.items():
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
     _check(_libc.unshare(CLONE_NEWNS | CLONE_NEWPID))
