@@ -1,0 +1,143 @@
+"""Both sides of `byway join`.
+
+The newcomer has no certificate, so it shows none. It gives up its secret only to the very node
+that the token names, once that has shown a certificate from the authority that the token pins.
+"""
+
+import logging
+from collections.abc import Mapping
+
+import trio
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from byway.files.home import Home
+from byway.peers import certificates
+from byway.peers.certificates import fingerprint, key_id, key_of, parse_certificate
+from byway.peers.channel import Channel, connect, newcomer_context
+from byway.peers.identity import Identity, Membership, enrol, newcomer
+from byway.peers.invitations import redeem
+from byway.peers.tokens import Token, parse_token
+from byway.peers.wire import Admission, Application, Credentials, Decision, check_protocol
+from byway.protocol.codec import Decoder, encode
+from byway.protocol.errors import BywayError, Malformed, Unreachable
+from byway.protocol.queries import Failure
+from byway.protocol.versions import PROTOCOL, RELEASE
+
+CONNECT_SECONDS_MAX = 5.0
+REPLY_SECONDS_MAX = 10.0
+
+log = logging.getLogger(__name__)
+
+_decode_credentials = Decoder[Credentials](Credentials)
+_decode_application = Decoder[Application](Application)
+_decode_decision = Decoder[Decision](Decision)
+
+
+async def join(home: Home, text: str, name: str | None = None) -> Identity:
+    token = parse_token(text)
+    with newcomer(home, name) as me:
+        channel, authority = await _reach_inviter(token)
+        try:
+            certificate = await _apply(channel, token, me)
+        finally:
+            await channel.close()
+        named = certificates.vouched_name(certificate, authority)
+        if named != me.name or key_of(certificate) != me.key.public_key():
+            raise Malformed("the inviting node sent another node's certificate")
+        return enrol(home, Membership(certificate, authority))
+
+
+async def receive_newcomer(
+    channel: Channel, home: Home, identity: Identity, known: Mapping[str, str]
+) -> None:
+    """All that a connection without a certificate can do. A refusal is sent, and then raised."""
+    assert identity.membership
+    authority = identity.membership.authority.public_bytes(Encoding.DER)
+    await channel.send(Credentials(PROTOCOL, RELEASE, authority))
+    application = _decode_application(await channel.receive())
+    secret, name = application.secret, application.name
+    key = Ed25519PublicKey.from_public_bytes(application.key)
+    if not certificates.signed_by(key, application.signature, _claim(secret, name)):
+        raise Malformed("an application with a wrong signature")
+    try:
+        certificate = await trio.to_thread.run_sync(redeem, home, secret, key, name, known)
+    except BywayError as error:
+        await channel.send(Failure(error.message, error.hint))
+        raise
+    log.info("%s (%s) joined the cluster", name, key_id(key))
+    await channel.send(Admission(certificate.public_bytes(Encoding.DER)))
+
+
+def _claim(secret: bytes, name: str) -> bytes:
+    return encode(["join", secret, name])
+
+
+async def _reach_inviter(token: Token) -> tuple[Channel, x509.Certificate]:
+    """Tries all the addresses at once, since some may be on networks that this host is not."""
+    reached: list[tuple[Channel, x509.Certificate]] = []
+    failures: dict[str, BywayError] = {}
+
+    async def attempt(address: str) -> None:
+        try:
+            reached.append(await _reach(address, token))
+            nursery.cancel_scope.cancel()
+        except BywayError as error:
+            failures[address] = error
+
+    async with trio.open_nursery() as nursery:
+        for address in token.addresses:
+            nursery.start_soon(attempt, address)
+    for spare, _ in reached[1:]:
+        await spare.close()
+    if reached:
+        return reached[0]
+    causes = "; ".join(f"{address}: {failures[address]}" for address in token.addresses)
+    hints = [error.hint for error in failures.values() if error.hint]
+    hints.append("check that its daemon is running, and that no firewall blocks that port")
+    raise BywayError(f"cannot reach the node that made the token ({causes})", hints[0])
+
+
+async def _reach(address: str, token: Token) -> tuple[Channel, x509.Certificate]:
+    stream, _ = await connect(address, CONNECT_SECONDS_MAX)
+    channel = Channel(stream, newcomer_context())
+    try:
+        with trio.move_on_after(REPLY_SECONDS_MAX):
+            certificate = parse_certificate(await channel.secure() or b"")
+            payload = await channel.receive()
+            check_protocol(payload, "it")
+            authority = parse_certificate(_decode_credentials(payload).authority)
+            _check_inviter(certificate, authority, token)
+            return channel, authority
+        raise Unreachable("no answer")
+    except BaseException:
+        await channel.close()
+        raise
+
+
+def _check_inviter(
+    certificate: x509.Certificate, authority: x509.Certificate, token: Token
+) -> None:
+    hint = "get a new token with `byway invite`"
+    if fingerprint(key_of(authority)) != token.cluster.hex():
+        raise BywayError("the token is for another cluster than the one there", hint)
+    name = certificates.vouched_name(certificate, authority)
+    if key_id(key_of(certificate)) != token.inviter.hex():
+        raise BywayError(f"{name} is there, and did not make the token", hint)
+
+
+async def _apply(channel: Channel, token: Token, me: Identity) -> x509.Certificate:
+    key = me.key.public_key().public_bytes_raw()
+    signature = me.key.sign(_claim(token.secret, me.name))
+    try:
+        with trio.fail_after(REPLY_SECONDS_MAX):
+            await channel.send(Application(token.secret, me.name, key, signature))
+            decision = _decode_decision(await channel.receive())
+    except (Unreachable, trio.TooSlowError):
+        raise Unreachable(
+            "the inviting node did not reply", "run this again; that spends no further use"
+        ) from None
+    if isinstance(decision, Failure):
+        raise BywayError(decision.message, decision.hint)
+    return parse_certificate(decision.certificate)

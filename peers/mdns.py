@@ -1,0 +1,138 @@
+"""Announces this node as a `_byway._tcp` service, and browses for the cluster's others.
+
+zeroconf blocks and runs asyncio, so all of it stays on other threads. Anyone can forge these
+records; they only say where to dial.
+"""
+
+import asyncio
+import queue
+import re
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+import zeroconf
+
+from byway.peers.complaints import Complaints
+from byway.peers.identity import Identity
+from byway.peers.interfaces import Interface, is_loopback
+from byway.peers.wire import ADDRESSES_MAX, NODES_MAX
+from byway.protocol.ids import ID_CHARS, short
+from byway.protocol.versions import PROTOCOL
+
+SERVICE = "_byway._tcp.local."
+ANNOUNCE_SECONDS = 15.0  # Browsers soon stop asking, so two LANs that are joined would never meet.
+REPLY_SECONDS_MIN = 0.05  # Between the announcements that greet a newcomer.
+LABEL_NAME_CHARS_MAX = 40  # Leaves room for the id in a DNS label.
+CHANGES_MAX = 1024  # Waiting to be looked at. Further ones are left to the next round.
+
+
+class Mdns:
+    def __init__(
+        self,
+        identity: Identity,
+        interfaces: list[Interface],
+        port: int,
+        heard: Callable[[str, str], bool],
+        complaints: Complaints,
+    ) -> None:
+        """`heard` is given an id and an address, and says whether they were news."""
+        self._cluster = identity.cluster
+        self._ips = [interface.ip for interface in interfaces]
+        self._heard = heard
+        self._complaints = complaints
+        label = f"{identity.name[:LABEL_NAME_CHARS_MAX].replace('.', '-')}-{short(identity.id)}"
+        self._service = zeroconf.ServiceInfo(
+            SERVICE,
+            f"{label}.{SERVICE}",
+            port=port,
+            properties={"id": identity.id, "cluster": identity.cluster, "protocol": str(PROTOCOL)},
+            server=f"byway-{identity.id}.local.",  # The host's own name is avahi's to announce.
+            parsed_addresses=self._ips[:ADDRESSES_MAX],
+        )
+        self._changes: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None means stop.
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._run_thread)
+            try:
+                await trio.sleep_forever()
+            finally:
+                self._changes.put(None)
+
+    async def _run_thread(self) -> None:
+        try:
+            await trio.to_thread.run_sync(self._serve, limiter=trio.CapacityLimiter(1))
+        except (OSError, zeroconf.Error) as error:
+            self._complaints.say("mdns", f"no mDNS discovery: {error!r}")
+
+    def _serve(self) -> None:
+        responder = zeroconf.Zeroconf(self._ips, ip_version=zeroconf.IPVersion.V4Only)
+        try:
+            # A unicast reply would reach only one of the daemons that share this host's port.
+            browser = zeroconf.ServiceBrowser(
+                responder, SERVICE, [self._changed], question_type=zeroconf.DNSQuestionType.QM
+            )
+            with browser:
+                self._register(responder)
+                self._follow(responder)
+        finally:
+            responder.close()
+
+    def _register(self, responder: zeroconf.Zeroconf) -> None:
+        # The name holds our id, so there is no need to spend a second probing for a clash. Unlike
+        # the blocking call, this does not wait for the announcement to be repeated.
+        assert responder.loop
+        registering = responder.async_register_service(self._service, cooperating_responders=True)
+        asyncio.run_coroutine_threadsafe(registering, responder.loop).result()
+        if all(map(is_loopback, self._ips)):
+            # zeroconf always binds the wildcard address, which other hosts could reach.
+            for reader in responder.engine.readers:
+                with suppress(PermissionError):  # Before Linux 5.7, only root may.
+                    reader.sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+
+    def _changed(self, name: str, **details: object) -> None:
+        if self._changes.qsize() < CHANGES_MAX:
+            self._changes.put(name)
+
+    def _follow(self, responder: zeroconf.Zeroconf) -> None:
+        names: dict[str, None] = {}
+        announced = time.monotonic()
+        pause = ANNOUNCE_SECONDS
+        next_round = announced + ANNOUNCE_SECONDS
+        while True:
+            now = time.monotonic()
+            if now >= next_round:
+                next_round = now + ANNOUNCE_SECONDS
+                names = {name: None for name in names if self._look_up(responder, name)}
+            if now >= announced + pause:
+                announced, pause = now, ANNOUNCE_SECONDS
+                responder.send(responder.generate_service_broadcast(self._service, None))
+            with suppress(queue.Empty):
+                name = self._changes.get(timeout=min(announced + pause, next_round) - now)
+                if name is None:
+                    return
+                if self._look_up(responder, name) and name not in names:
+                    pause = REPLY_SECONDS_MIN
+                    names[name] = None
+                    if len(names) > NODES_MAX:
+                        del names[next(iter(names))]
+
+    def _look_up(self, responder: zeroconf.Zeroconf, name: str) -> bool:
+        """Pass on what the cache holds, if the service is another node of this cluster."""
+        try:
+            service = zeroconf.ServiceInfo(SERVICE, name)
+        except zeroconf.BadTypeInNameException:
+            return False
+        if name == self._service.name or not service.load_from_cache(responder):
+            return False
+        node_id = service.decoded_properties.get("id") or ""
+        if service.decoded_properties.get("cluster") != self._cluster:
+            return False
+        if not service.port or not re.fullmatch(f"[0-9a-f]{{{ID_CHARS}}}", node_id):
+            return False
+        for ip in service.parsed_addresses(zeroconf.IPVersion.V4Only)[:ADDRESSES_MAX]:
+            trio.from_thread.run_sync(self._heard, node_id, f"{ip}:{service.port}")
+        return True

@@ -1,0 +1,92 @@
+"""Sends this node's beacon on one interface, and listens there for others'."""
+
+import socket
+from collections.abc import Callable
+
+import trio
+
+from byway.peers.beacon import BEACON_BYTES_MAX, Beacon, beacon_header, make_beacon, parse_beacon
+from byway.peers.complaints import Complaints
+from byway.peers.identity import Identity
+from byway.peers.interfaces import Interface
+from byway.peers.wire import NODES_MAX
+from byway.protocol.errors import Malformed
+from byway.protocol.limits import PORT_DEFAULT
+
+GROUP = ("239.255.74.77", PORT_DEFAULT)
+BEACON_SECONDS = 1.0
+REPLY_SECONDS_MIN = 0.05  # Between the beacons that greet a newcomer.
+JUNK_PAUSE_SECONDS = 0.001  # After each useless datagram. The kernel drops what then overflows.
+
+_IP_MULTICAST_ALL = 49
+
+
+class Multicast:
+    def __init__(
+        self,
+        identity: Identity,
+        interface: Interface,
+        port: int,
+        heard: Callable[[str, str], bool],
+        complaints: Complaints,
+    ) -> None:
+        """`heard` is given an id and an address, and says whether they were news."""
+        assert identity.membership
+        self._authority = identity.membership.authority
+        self._interface = interface
+        self._own = make_beacon(identity, f"{interface.ip}:{port}")
+        self._heard = heard
+        self._complaints = complaints
+        self._checked: dict[bytes, Beacon] = {}  # Beacons repeat, and signatures are costly.
+
+    async def run(self) -> None:
+        try:
+            with trio.socket.socket(type=socket.SOCK_DGRAM) as udp:
+                await self._join(udp)
+                await self._converse(udp)
+        except OSError as error:
+            self._complain(f"no multicast discovery on {self._interface.name}: {error.strerror}")
+
+    async def _join(self, udp: trio.socket.SocketType) -> None:
+        # Naming the interface by its address is what works with no default route.
+        ip = socket.inet_aton(self._interface.ip)
+        udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        udp.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)  # Hear this interface only.
+        udp.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, ip)
+        udp.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(GROUP[0]) + ip)
+        await udp.bind(GROUP)
+
+    async def _converse(self, udp: trio.socket.SocketType) -> None:
+        header = beacon_header(self._authority)
+        while True:
+            await self._announce(udp)
+            sent = trio.current_time()
+            with trio.move_on_at(sent + BEACON_SECONDS) as pause:
+                while True:
+                    datagram, (host, _) = await udp.recvfrom(BEACON_BYTES_MAX + 1)
+                    if datagram == self._own:
+                        continue
+                    beacon = self._check(datagram, host) if datagram.startswith(header) else None
+                    if beacon is None:
+                        await trio.sleep(JUNK_PAUSE_SECONDS)
+                    elif self._heard(*beacon):
+                        pause.deadline = sent + REPLY_SECONDS_MIN
+
+    async def _announce(self, udp: trio.socket.SocketType) -> None:
+        try:
+            await udp.sendto(self._own, GROUP)
+        except OSError as error:
+            self._complain(f"cannot send a beacon on {self._interface.name}: {error.strerror}")
+
+    def _check(self, datagram: bytes, host: str) -> Beacon | None:
+        if datagram not in self._checked:
+            if len(self._checked) >= NODES_MAX:
+                self._checked.clear()
+            try:
+                self._checked[datagram] = parse_beacon(datagram, self._authority)
+            except Malformed as error:
+                self._complaints.say("beacon", f"ignored a datagram from {host}: {error}")
+        return self._checked.get(datagram)
+
+    def _complain(self, text: str) -> None:
+        self._complaints.say("multicast", text)

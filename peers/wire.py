@@ -1,0 +1,107 @@
+"""What crosses a node's TCP port, inside TLS.
+
+A member and a member: each sends a Hello, the one with the lower id sends a Choice, and then
+either sends any LinkFrame. A newcomer and a member: Credentials, an Application, and a Decision.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from byway.protocol.codec import Decoder, Plain, Tagged
+from byway.protocol.errors import Malformed
+from byway.protocol.queries import Answer, Failure, Query
+from byway.protocol.tasks import Count, Id, Member, Text
+from byway.protocol.text import clip
+from byway.protocol.traffic import Traffic
+from byway.protocol.versions import PROTOCOL, RELEASE
+
+ADDRESSES_MAX = 8  # For each node. Further ones are not told to others.
+NODES_MAX = 1024  # Beyond this, the nodes that have been gone longest are forgotten.
+
+Address = Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,3}){3}:[0-9]{1,5}\Z")]
+Addresses = Annotated[list[Address], Meta(max_length=ADDRESSES_MAX)]
+
+
+class Opening(Plain):
+    """The part of a first frame that every release can read."""
+
+    protocol: int
+    release: Text
+
+
+class Hello(Opening):
+    member: Member
+    life: Text  # New at each start, which tells a restarted node from a second connection.
+    addresses: Addresses
+
+
+class Choice(Plain):
+    keep: bool  # False if the pair has a live link already.
+
+
+class Heartbeat(Tagged):
+    pass
+
+
+class Goodbye(Tagged):
+    """The sender is stopping on purpose."""
+
+
+class Introductions(Tagged):
+    """The nodes that the sender has live links to."""
+
+    nodes: Annotated[dict[Id, Addresses], Meta(max_length=NODES_MAX)]
+
+
+class Call(Tagged):
+    number: Count
+    query: Query
+
+
+class Return(Tagged):
+    number: Count
+    answer: Answer
+
+
+class Hangup(Tagged):
+    """The caller no longer wants this call's answer."""
+
+    number: Count
+
+
+LinkFrame = Traffic | Heartbeat | Goodbye | Introductions | Call | Return | Hangup
+
+
+class Credentials(Opening):
+    authority: bytes  # Its certificate, in DER.
+
+
+class Application(Plain):
+    secret: bytes
+    name: Text
+    key: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    signature: bytes  # By that key, so that nobody applies in another's stead.
+
+
+class Admission(Tagged):
+    certificate: bytes
+
+
+Decision = Admission | Failure
+
+_decode_opening = Decoder[Opening](Opening)
+
+
+class OtherProtocol(Malformed):
+    """The other side runs a release that this one cannot work with."""
+
+
+def check_protocol(first_payload: bytes, who: str) -> None:
+    opening = _decode_opening(first_payload)
+    if opening.protocol != PROTOCOL:
+        raise OtherProtocol(
+            f"{who} speaks protocol {opening.protocol} (Byway {clip(opening.release, 32)}), "
+            f"and this node speaks protocol {PROTOCOL} (Byway {RELEASE})",
+            "upgrade the older one",
+        )
