@@ -1,0 +1,138 @@
+"""What `byway demo` does: form a cluster on the loopback, run `demo_job` there, and gather it.
+
+It uses the programs as a person would. However it ends, its processes and folders go with it.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from byway.cli import demo_job
+from byway.cli.terminal import print_table
+from byway.files.home import parent_pid
+from byway.protocol.errors import BywayError
+from byway.protocol.text import clip, printable
+
+NAMES = ("ash", "birch", "cedar")
+DAEMON_FLAGS = ("--interface", "lo", "--port", "0", "--slots", "1")
+TYPES_SHOWN_MAX = 5  # The rest are only in the total.
+PR_SET_CHILD_SUBREAPER = 36
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+NEXT_STEPS = """
+The three nodes are gone again. To try next:
+
+  byway demo FOLDER       another folder gives another tree
+  delegate -- uname -a    a task of your own, on a private node
+  gather last             its tree
+  byway init              a real cluster; then see `byway invite` and `byway join`"""
+
+
+class Node:
+    def __init__(self, name: str, folder: str) -> None:
+        self.name = name
+        inherited = {key: os.environ[key] for key in os.environ if not key.startswith("BYWAY_")}
+        self._environment = inherited | {"BYWAY_HOME": f"{folder}/{name}"}
+
+    def run(self, program: str, *arguments: str, stdin: bytes = b"", show: bool = False) -> bytes:
+        # By module, since the programs need not be on PATH.
+        module = "main" if program == "byway" else program
+        launch = f"from byway.cli.{module} import main; main()"
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", launch, *arguments],
+            env=self._environment,
+            input=stdin,
+            stdout=None if show else subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is ours to handle.
+        )
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().removeprefix("byway: ")
+            cause, _, hint = said.partition("\nhint: ")
+            cause = cause.rpartition("\n")[2] or f"it exited with {done.returncode}"
+            raise BywayError(f"the demo's `{program}` failed on {self.name}: {cause}", hint)
+        return done.stdout
+
+
+def tour(named: str | None) -> None:
+    folder = os.path.abspath(sysconfig.get_path("stdlib") if named is None else named)
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        raise BywayError(
+            f"cannot read the folder {folder}: {error.strerror}",
+            "name another, or none for Python's standard library",
+        ) from None
+
+    with _leaving_no_trace() as homes:
+        ash, birch, cedar = (Node(name, homes) for name in NAMES)
+        _say("1. Three daemons start on this machine's loopback, and find each other.\n")
+        _form_cluster(ash, [birch, cedar])
+        ash.run("byway", "peers", show=True)
+
+        _say(f"\n2. ash delegates one task: count the lines in {printable(folder)}")
+        _say("   A task that meets a big subfolder calls `delegate` itself.\n")
+        _print_totals(json.loads(ash.run("delegate", *demo_job.command(folder))))
+
+        _say("\n3. Nobody declared a graph. `gather` recovers it from the three journals.\n")
+        ash.run("gather", "last", show=True)
+    _say(NEXT_STEPS)
+
+
+def _form_cluster(founder: Node, others: list[Node]) -> None:
+    founder.run("byway", "init", "--name", founder.name)
+    founder.run("byway", "up", *DAEMON_FLAGS)
+    token = founder.run("byway", "invite", "--uses", str(len(others)))
+    for node in others:
+        node.run("byway", "join", "-", "--name", node.name, stdin=token)
+        node.run("byway", "up", *DAEMON_FLAGS)
+    founder.run("byway", "peers", "--wait", str(1 + len(others)))
+
+
+def _print_totals(totals: dict[str, dict[str, int]]) -> None:
+    files, lines = Counter(totals["files"]), Counter(totals["lines"])
+    rows = [(kind, files[kind], count) for kind, count in lines.most_common(TYPES_SHOWN_MAX)]
+    rows.append(("all text", files.total(), lines.total()))
+    cells = [[clip(kind, 20), f"{many:>7,}", f"{count:>11,}"] for kind, many, count in rows]
+    print_table([["TYPE", "FILES".rjust(7), "LINES".rjust(11)], *cells])
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)  # The programs that we show write to the same place.
+
+
+@contextmanager
+def _leaving_no_trace() -> Iterator[str]:
+    """A temporary folder. Afterwards it is gone, and so is every process started meanwhile."""
+    # Daemons and their workers detach themselves. This way they still end up as our children.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="byway-demo-") as folder:
+        try:
+            yield folder
+        finally:
+            for number in ENDING_SIGNALS:  # A second Ctrl-C must not cut this short.
+                signal.signal(number, signal.SIG_IGN)
+            _kill_descendants()
+
+
+def _kill_descendants() -> None:
+    """Each round orphans the next generation, which we then adopt."""
+    while True:
+        pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+        children = [pid for pid in pids if parent_pid(pid) == os.getpid()]
+        if not children:
+            return
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+        for child in children:
+            os.waitpid(child, 0)
