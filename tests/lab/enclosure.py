@@ -94,6 +94,8 @@ def _clean_environment():
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):
             del os.environ[name]
+    # pytest names its temporary folder after the user, and inside, everyone is root.
+    os.environ.setdefault("LOGNAME", str(os.geteuid()))
     programs = os.path.dirname(sys.executable)
     os.environ["PATH"] = f"{programs}:{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 
