@@ -1,0 +1,134 @@
+"""A gathered run as one JSON document, written in pieces, with a task or record to a line."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from byway.graph.model import AttemptRow, Graph, TaskRow
+from byway.protocol.queries import AttemptReport, TaskReport
+from byway.protocol.readable import timestamp
+from byway.protocol.tasks import State
+
+_encode = msgspec.json.Encoder().encode
+
+
+class GatheredAttempt(AttemptReport, omit_defaults=False):
+    exit_code: int | None
+    reason: str | None
+    error: str | None
+    late: State | None
+
+
+class GatheredTask(TaskReport, omit_defaults=False):
+    seconds: float | None
+    seen: bool
+    reused: str | None
+
+
+class GatheredRecord(msgspec.Struct, gc=False):
+    id: str
+    node: str
+    time: str
+    task: str
+    attempt: int
+    kind: str
+    direction: str
+    peer: str | None
+    causes: msgspec.Raw
+    inferred: bool
+
+
+def render_json(graph: Graph) -> Iterator[bytes]:
+    head = {
+        "run": graph.run,
+        "complete": not graph.gaps,
+        "unreached": graph.unreached,
+        "gaps": graph.gaps,
+    }
+    yield _ascii_json(head).removesuffix(b"}")
+    attempts = graph.attempts()
+    tasks = (_task(graph.run, task, attempts.get(task.id, [])) for task in graph.tasks())
+    yield from _member(b"tasks", tasks)
+    yield from _member(b"records", _records(graph))
+    yield b"}\n"
+
+
+def _member(name: bytes, items: Iterable[object]) -> Iterator[bytes]:
+    yield b',\n"%s":[' % name
+    separator = b"\n"
+    for item in items:
+        yield separator + _ascii_json(item)
+        separator = b",\n"
+    yield b"\n]"
+
+
+def _ascii_json(value: object) -> bytes:
+    """JSON may hold DEL and the C1 controls as they are, and a terminal may obey them."""
+    text = _encode(value)
+    if text.isascii() and b"\x7f" not in text:
+        return text
+    return json.dumps(json.loads(text), separators=(",", ":")).encode()
+
+
+def _time(wall: float | None) -> str | None:
+    return None if wall is None else timestamp(wall)
+
+
+def _task(run: str, task: TaskRow, attempts: list[AttemptRow]) -> GatheredTask:
+    return GatheredTask(
+        id=task.id,
+        run=run,
+        parent=task.parent,
+        name=task.name,
+        key=task.key,
+        command=task.command,
+        user=task.user,
+        input=None,
+        state=task.state,
+        exit_code=task.exit_code,
+        reason=task.reason,
+        error=task.error,
+        node=task.node,
+        owner=task.owner,
+        submitted=_time(task.submitted),
+        usage=None,
+        attempts=[_attempt(attempt) for attempt in attempts],
+        seconds=task.seconds,
+        seen=task.seen,
+        reused=task.reused,
+    )
+
+
+def _attempt(attempt: AttemptRow) -> GatheredAttempt:
+    return GatheredAttempt(
+        number=attempt.number,
+        node=attempt.node,
+        state=attempt.state,
+        started=_time(attempt.started),
+        ended=_time(attempt.ended),
+        exit_code=attempt.exit_code,
+        reason=attempt.reason,
+        error=attempt.error,
+        late=attempt.late,
+    )
+
+
+def _records(graph: Graph) -> Iterator[GatheredRecord]:
+    names = graph.names
+    wall, time = None, ""
+    for record in graph.records():
+        if record.time != wall:  # The records of one commit share their time.
+            wall, time = record.time, timestamp(record.time)
+        yield GatheredRecord(
+            record.id,
+            names[record.node_id],
+            time,
+            record.task,
+            record.attempt,
+            record.kind,
+            record.direction,
+            record.peer_id and names[record.peer_id],
+            msgspec.Raw(record.causes),
+            bool(record.inferred),
+        )

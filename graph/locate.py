@@ -1,0 +1,124 @@
+"""From what a person types for RUN and after `--from` to a gathered run."""
+
+import os
+import pwd
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from byway.client.calls import UnknownId, find_task
+from byway.client.connection import Connection, NoDaemon
+from byway.files.home import Home
+from byway.graph.merge import merge
+from byway.graph.model import Gap, Graph
+from byway.graph.sources import Cluster, File, GatheredFile, JournalFile, Source, open_file
+from byway.protocol.codec import Decoder
+from byway.protocol.errors import BywayError
+from byway.protocol.ids import ID_CHARS
+from byway.protocol.queries import Match
+from byway.protocol.records import Shelf
+
+_decode_match = Decoder[Match](Match)
+
+
+def gather(home: Home, text: str, paths: Sequence[str] = ()) -> Graph:
+    """The run that an id, a prefix, `last` or a gathered file stands for.
+
+    A gathered file is taken as it is, or merged with `paths`. For anything else the cluster is
+    asked too, or with no daemon, this node's journal.
+    """
+    is_file = text != "last" and not _as_prefix(text) and _looks_like_path(text)
+    if is_file and not paths:
+        return Graph.open(text)
+    with ExitStack() as stack:
+        live = not is_file and _daemon_runs(home)
+        own = [home.journal] if not (is_file or live) and os.path.exists(home.journal) else []
+        files, unreadable = _open_files([*own, *paths], stack)
+        sources: list[Source] = [*files]
+        if is_file:
+            sources.insert(0, first := stack.enter_context(closing(GatheredFile(text))))
+            run = first.run
+        elif live:
+            sources.insert(0, Cluster(home))
+            run = find_run(home, text, files)
+        else:
+            run = _find_in_files(text, files) or ""
+        if run and not (graph := merge(run, sources, unreadable)).empty:
+            return graph
+    if unreadable:
+        raise BywayError(f"found no run {text!r}, and {unreadable[0].detail}", "check that file")
+    if live:
+        raise UnknownId(text, [node.name for node in graph.nodes if not node.reached])
+    raise BywayError(
+        f"no daemon is running in {home.path}, and no journal at hand has the run {text!r}",
+        "start it with `byway up`, or name a node's folder with --from",
+    )
+
+
+def find_run(home: Home, text: str, files: Sequence[File] = ()) -> str:
+    """Ask the cluster. A task stands for its run."""
+    try:
+        return find_task(home, text).run
+    except UnknownId:
+        # The nodes that had the root may be down, while others have records of its run.
+        with ExitStack() as stack:
+            own, _ = _open_files([home.journal], stack)
+            if run := _find_in_files(text, [*own, *files]):
+                return run
+        if len(prefix := _as_prefix(text)) == ID_CHARS:
+            return prefix
+        raise
+
+
+def _as_prefix(text: str) -> str:
+    """Empty if no id starts so."""
+    prefix = text.strip().lower()
+    return "" if len(prefix) > ID_CHARS or prefix.strip("0123456789abcdef") else prefix
+
+
+def _looks_like_path(text: str) -> bool:
+    return "/" in text or "." in text or os.path.exists(text)
+
+
+def _daemon_runs(home: Home) -> bool:
+    try:
+        Connection(home).close()
+    except NoDaemon:
+        return False
+    return True
+
+
+def _open_files(paths: Sequence[str], stack: ExitStack) -> tuple[list[File], list[Gap]]:
+    files, unreadable = [], []
+    for path in paths:
+        try:
+            files.append(file := open_file(path))
+            stack.callback(file.close)
+        except BywayError as error:
+            unreadable.append(Gap("unreadable", None, error.message))
+    return files, unreadable
+
+
+def _find_in_files(text: str, files: Sequence[File]) -> str | None:
+    runs: set[str] = set()
+    for file in files:
+        try:
+            if text == "last" and isinstance(file, JournalFile):
+                if latest := file.reader.row(Shelf.LATEST, _user_name()):
+                    return _decode_match(latest).run
+            elif prefix := _as_prefix(text):
+                runs.update(file.runs(prefix))
+        except BywayError:
+            continue  # Reading its records will fail too, and name it as a gap.
+    if len(runs) > 1:
+        raise BywayError(
+            f"{text!r} is the start of several ids: {', '.join(sorted(runs)[:4])}",
+            "give more of the id",
+        )
+    return runs.pop() if runs else None
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())

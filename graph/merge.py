@@ -1,0 +1,92 @@
+"""Gathering: from sources to a database, with every gap named."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from msgspec.json import Encoder
+from msgspec.structs import astuple
+from sqlite_utils import Database
+
+from byway.graph import schema
+from byway.graph.cut import infer_twins, read_cut
+from byway.graph.history import History
+from byway.graph.model import Gap, Graph
+from byway.graph.order import in_causal_order
+from byway.graph.pile import Pile
+from byway.graph.sources import Source
+from byway.protocol.errors import BywayError
+
+_encode_json = Encoder().encode
+
+
+def merge(run: str, sources: Sequence[Source], unreadable: Sequence[Gap] = ()) -> Graph:
+    """`unreadable` stands for the sources that could not even be opened."""
+    try:
+        with closing(Pile()) as pile:
+            failed = read_cut(run, list(sources), pile)
+            database = schema.create()
+            with database.atomic():
+                _fill(database, run, pile, [*unreadable, *failed])
+    except sqlite3.OperationalError as error:
+        raise BywayError(
+            f"cannot write a temporary database: {error}", "set TMPDIR to a folder with more room"
+        ) from None
+    return Graph(database)
+
+
+def _fill(database: Database, run: str, pile: Pile, unreadable: list[Gap]) -> None:
+    def insert(table: str, rows: Iterator[Sequence[object]]) -> None:
+        database.conn.executemany(schema.insert_statement(table), rows)
+
+    inferred = infer_twins(pile)
+    history = History(run, pile.names, pile.reached)
+    insert("records", _record_rows(pile, history))
+    insert_task, insert_attempt = map(schema.insert_statement, ("tasks", "attempts"))
+    for task, attempts in history.rows():
+        database.conn.execute(insert_task, (None, *astuple(task)))
+        for attempt in attempts:
+            database.conn.execute(insert_attempt, (None, *astuple(attempt)))
+
+    # A node that failed half-way through its answer has shown that it took part.
+    partial = {life.node for life in pile.lives.values() if life.last_read >= 0} - pile.reached
+    gaps = [*_gaps(pile, history.absentees() | partial, inferred), *unreadable]
+    insert("gaps", ((None, *astuple(gap)) for gap in gaps))
+    nodes = sorted({*pile.names, *pile.reached, *inferred})
+    insert("nodes", ((node, pile.names[node], node in pile.reached) for node in nodes))
+    database.table("run").insert({"id": run})
+
+
+def _record_rows(pile: Pile, history: History) -> Iterator[Sequence[object]]:
+    for life, record in in_causal_order(pile):
+        inferred = record.sequence > life.last_read
+        if not inferred:
+            history.take(life.node, record)
+        yield (
+            None,
+            record.id,
+            life.node,
+            record.time,
+            record.task,
+            record.attempt,
+            record.kind,
+            record.direction,
+            record.peer,
+            _encode_json(record.causes).decode(),
+            int(inferred),
+            record.body,
+            None,
+        )
+
+
+def _gaps(pile: Pile, absentees: set[str], inferred: Counter[str]) -> Iterator[Gap]:
+    for name in sorted(pile.names[node] for node in absentees):
+        yield Gap("unreached", name, f"{name} took part in the run, and its journal was not read")
+    for name, count in sorted((pile.names[n], inferred[n]) for n in pile.reached & set(inferred)):
+        yield Gap(
+            "missing",
+            name,
+            f"the journal of {name} lacks {count} of the messages that it sent, "
+            "so it is an old copy or was restored from one",
+        )

@@ -1,0 +1,193 @@
+"""A gathered run: the one model of which every view, export and plan is a function."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from sqlite_utils import Database
+
+from byway.graph import schema
+from byway.protocol.codec import Decoder
+from byway.protocol.errors import BywayError
+from byway.protocol.ids import short
+from byway.protocol.readable import body_as_json
+from byway.protocol.records import Direction
+from byway.protocol.tasks import State, Task
+
+_decode_task = Decoder[Task](Task)
+
+
+class Node(Struct, frozen=True):
+    id: str
+    name: str
+    reached: bool  # Its journal was read to the end.
+
+
+class Gap(Struct, frozen=True):
+    kind: Literal["unreached", "missing", "unreadable"]
+    node: str | None
+    detail: str
+
+
+class TaskRow(Struct, gc=False):
+    id: str
+    parent: str | None
+    name: str
+    key: str | None = None
+    command: str = ""
+    user: str = ""
+    state: State = State.QUEUED
+    exit_code: int | None = None
+    reason: str | None = None
+    error: str | None = None
+    node: str | None = None
+    owner: str = ""
+    submitted: float | None = None
+    seconds: float | None = None  # Of the attempt that counts.
+    seen: bool = True  # False if no node that was reached knows how it fared.
+    reused: str | None = None  # The task of an earlier run whose outcome it took.
+    definition: bytes | None = None
+
+    def defined(self) -> Task | None:
+        return _decode_task(self.definition) if self.definition else None
+
+
+class AttemptRow(Struct, gc=False):
+    task: str
+    number: int
+    node: str
+    state: State
+    started: float | None  # On the same node's clock as `ended`.
+    ended: float | None
+    exit_code: int | None
+    reason: str | None
+    error: str | None
+    late: State | None  # How it really ended, after its owner had given it up.
+
+    @property
+    def seconds(self) -> float | None:
+        if self.started is None or self.ended is None:
+            return None
+        return max(0.0, self.ended - self.started)
+
+
+class RecordRow(Struct, gc=False):
+    id: str
+    node_id: str
+    time: float
+    task: str
+    attempt: int
+    kind: str
+    direction: Direction
+    peer_id: str | None
+    causes: str  # A JSON array of ids.
+    inferred: bool  # Rebuilt from the receiver's record, and timed by the receiver's clock.
+    raw: bytes
+
+
+class Names(dict[str, str]):
+    """Nodes' names by id. One that nobody could name goes by the start of its id."""
+
+    def __missing__(self, node: str) -> str:
+        return short(node)
+
+
+class Graph:
+    def __init__(self, database: Database, path: str = "") -> None:
+        self.database = database
+        self.path = path
+        runs = [run for (run,) in self.select("SELECT id FROM run")]
+        if len(runs) != 1:
+            raise schema.damaged(path, "it does not name one run")
+        self.run: str = runs[0]
+        self.nodes = [
+            Node(node, name, bool(reached))
+            for node, name, reached in self.select("SELECT id, name, reached FROM nodes")
+        ]
+        self.names = Names((node.id, node.name) for node in self.nodes)
+        self.gaps = [Gap(*row) for row in self._rows("gaps", Gap)]
+
+    @classmethod
+    def open(cls, path: str) -> "Graph":
+        return cls(schema.open_gathered(path), path)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def select(self, sql: str, *parameters: object) -> Iterator[Any]:
+        try:
+            yield from self.database.conn.execute(sql, parameters)
+        except sqlite3.DatabaseError as error:
+            raise schema.damaged(self.path, error) from None
+
+    def _rows(
+        self, table: str, shape: type[Struct], where: str = "1", *parameters: object
+    ) -> Iterator[Any]:
+        columns = ", ".join(shape.__struct_fields__)
+        sql = f"SELECT {columns} FROM {table} WHERE {where} ORDER BY position"
+        return self.select(sql, *parameters)
+
+    @property
+    def unreached(self) -> list[str]:
+        return [gap.node for gap in self.gaps if gap.kind == "unreached" and gap.node]
+
+    @property
+    def empty(self) -> bool:
+        return not list(self.select("SELECT 1 FROM records LIMIT 1"))
+
+    @property
+    def root(self) -> TaskRow | None:
+        return next(self._tasks("id = ?", self.run), None)
+
+    def tasks(self) -> Iterator[TaskRow]:
+        """In the order in which they were asked for, so parents come before their children."""
+        return self._tasks("1")
+
+    def _tasks(self, where: str, *parameters: object) -> Iterator[TaskRow]:
+        for row in self._rows("tasks", TaskRow, where, *parameters):
+            task = TaskRow(*row)
+            task.state, task.seen = self._state(task.state), bool(task.seen)
+            yield task
+
+    def attempts(self) -> dict[str, list[AttemptRow]]:
+        """By task, and then by number."""
+        by_task: dict[str, list[AttemptRow]] = {}
+        for row in self._rows("attempts", AttemptRow):
+            attempt = AttemptRow(*row)
+            attempt.state = self._state(attempt.state)
+            attempt.late = self._state(attempt.late) if attempt.late else None
+            by_task.setdefault(attempt.task, []).append(attempt)
+        return by_task
+
+    def _state(self, text: str) -> State:
+        try:
+            return State(text)
+        except ValueError:
+            raise schema.damaged(self.path, f"{text!r} is not a state") from None
+
+    def records(self, *kinds: str) -> Iterator[RecordRow]:
+        """In causal order: all of them, or those of some kinds."""
+        where = f"kind IN ({','.join('?' * len(kinds))})" if kinds else "1"
+        return (RecordRow(*row) for row in self._rows("records", RecordRow, where, *kinds))
+
+    def save(self, path: str) -> None:
+        """Write a new file for people's own SQL. Only that needs indexes and bodies as JSON."""
+        try:
+            copy = schema.create(path)
+            with copy.atomic():
+                for table, columns in schema.TABLES.items():
+                    rows = self.select(f"SELECT {', '.join(columns)} FROM {table}")
+                    if table == "records":
+                        rows = ((*row, raw, _json_body(raw)) for *row, raw, _ in rows)
+                    copy.conn.executemany(schema.insert_statement(table), rows)
+                for table, column in schema.INDEXES:
+                    copy.table(table).create_index([column])
+            copy.close()
+        except sqlite3.OperationalError as error:
+            raise BywayError(f"cannot write {path}: {error}", "make room on its disk") from None
+
+
+def _json_body(raw: bytes) -> str:
+    return msgspec.json.encode(body_as_json(raw)).decode()

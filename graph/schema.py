@@ -1,0 +1,131 @@
+"""The tables of a gathered database. Columns are only ever added, and each addition is a version.
+
+`records` and `nodes` are what was read. The other tables are worked out from those two.
+"""
+
+import os
+import sqlite3
+from urllib.parse import quote
+
+from sqlite_utils import Database
+
+from byway.protocol.errors import BywayError
+
+APPLICATION_ID = 0x42795767  # "ByWg"
+VERSION = 1
+
+_MAGIC = b"SQLite format 3\0"
+_APPLICATION_ID_BYTES = slice(68, 72)
+
+# The first column of each is its primary key.
+TABLES: dict[str, dict[str, type]] = {
+    "run": {"id": str},
+    "nodes": {"id": str, "name": str, "reached": int},
+    "gaps": {"position": int, "kind": str, "node": str, "detail": str},
+    "tasks": {
+        "position": int,
+        "id": str,
+        "parent": str,
+        "name": str,
+        "key": str,
+        "command": str,
+        "user": str,
+        "state": str,
+        "exit_code": int,
+        "reason": str,
+        "error": str,
+        "node": str,
+        "owner": str,
+        "submitted": float,
+        "seconds": float,
+        "seen": int,
+        "reused": str,
+        "definition": bytes,
+    },
+    "attempts": {
+        "position": int,
+        "task": str,
+        "number": int,
+        "node": str,
+        "state": str,
+        "started": float,
+        "ended": float,
+        "exit_code": int,
+        "reason": str,
+        "error": str,
+        "late": str,
+    },
+    "records": {
+        "position": int,
+        "id": str,
+        "node_id": str,
+        "time": float,
+        "task": str,
+        "attempt": int,
+        "kind": str,
+        "direction": str,
+        "peer_id": str,
+        "causes": str,
+        "inferred": int,
+        "raw": bytes,
+        "body": str,
+    },
+}
+INDEXES = [("tasks", "id"), ("tasks", "parent"), ("attempts", "task"), ("records", "task")]
+
+
+def _wrap(connection: sqlite3.Connection) -> Database:
+    return Database(connection, execute_plugins=False, recursive_triggers=False)
+
+
+def create(path: str = "") -> Database:
+    """Empty tables. With no path they are in a nameless file, which goes when the process does."""
+    database = _wrap(sqlite3.connect(path, isolation_level=None))
+    # Nobody sees the file until it is whole, so a crash has nothing to roll back.
+    database.execute("PRAGMA journal_mode = OFF")
+    database.execute("PRAGMA synchronous = OFF")
+    database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    database.execute(f"PRAGMA user_version = {VERSION}")
+    for table, columns in TABLES.items():
+        database.create_table(table, columns, pk=next(iter(columns)))
+    return database
+
+
+def insert_statement(table: str) -> str:
+    """For `executemany`, which is twenty times as fast as inserting dictionaries."""
+    return f"INSERT INTO {table} VALUES ({','.join('?' * len(TABLES[table]))})"
+
+
+def application_of(path: str) -> int | None:
+    """The application id of an SQLite file. None for anything else, or what cannot be read."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            header = file.read(_APPLICATION_ID_BYTES.stop)
+    except OSError:
+        return None
+    return int.from_bytes(header[_APPLICATION_ID_BYTES]) if header.startswith(_MAGIC) else None
+
+
+def damaged(path: str, cause: object) -> BywayError:
+    return BywayError(f"the gathered file {path} is damaged: {cause}", "gather the run again")
+
+
+def open_gathered(path: str) -> Database:
+    if application_of(path) != APPLICATION_ID:
+        raise BywayError(
+            f"{path} is not a readable gathered file",
+            "make one with `gather RUN -o FILE.db`; a journal goes after --from",
+        )
+    try:
+        uri = f"file:{quote(os.fsencode(os.path.abspath(path)))}?mode=ro"
+        database = _wrap(sqlite3.connect(uri, uri=True, isolation_level=None))
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise damaged(path, error) from None
+    if version > VERSION:
+        raise BywayError(
+            f"{path} has format {version}, and this release reads up to {VERSION}", "upgrade Byway"
+        )
+    return database

@@ -1,0 +1,158 @@
+"""Where records are read: journals and gathered files on this machine, and nodes through a daemon.
+
+A source that is read again goes on from where it stopped.
+"""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import msgspec
+
+from byway.client.calls import exchange, on_every_node
+from byway.client.connection import Connection, NoDaemon
+from byway.files.home import Home
+from byway.graph import schema
+from byway.graph.model import Graph, RecordRow
+from byway.graph.pile import split_id
+from byway.journal.reader import Reader
+from byway.protocol.errors import BywayError
+from byway.protocol.queries import Page, ReadRecords
+from byway.protocol.records import Record
+from byway.protocol.requests import Ask, PeerReport
+
+RECORDS_AT_ONCE_MAX = 2000
+
+_decode_causes = msgspec.json.Decoder(list[str]).decode
+
+# Called with a node's id, some of its records and the names that it knows, from any thread.
+Sink = Callable[[str, list[Record], dict[str, str]], None]
+
+
+class Source(Protocol):
+    reached: set[str]  # The nodes whose records it has given to the end.
+
+    def read(self, run: str, sink: Sink) -> None: ...
+
+
+def _pages(read_page: Callable[[int], Page], after: int) -> Iterator[Page]:
+    while True:
+        yield (page := read_page(after))
+        if not page.more:
+            return
+        after = page.position
+
+
+class JournalFile:
+    def __init__(self, path: str) -> None:
+        self.reached: set[str] = set()
+        self.reader = Reader(path)
+        self._node, _ = self.reader.identity()
+        self._position = 0
+
+    def close(self) -> None:
+        self.reader.close()
+
+    def runs(self, prefix: str) -> list[str]:
+        return self.reader.runs(prefix)
+
+    def read(self, run: str, sink: Sink) -> None:
+        for page in _pages(lambda after: self.reader.page(run, after), self._position):
+            sink(self._node, page.records, page.names)
+            self._position = page.position
+        self.reached = {self._node}
+
+
+class GatheredFile:
+    """Gives what its own sources gave. What was inferred from that is inferred afresh."""
+
+    def __init__(self, path: str) -> None:
+        self.reached: set[str] = set()
+        self._graph = Graph.open(path)
+        self._unread = True
+        self.run = self._graph.run
+
+    def close(self) -> None:
+        self._graph.close()
+
+    def runs(self, prefix: str) -> list[str]:
+        return [self.run] if self.run.startswith(prefix) else []
+
+    def read(self, run: str, sink: Sink) -> None:
+        if run != self.run or not self._unread:
+            return
+        self._unread = False
+        sink("", [], self._graph.names)
+        rows = (row for row in self._graph.records() if not row.inferred)
+        while batch := list(itertools.islice(rows, RECORDS_AT_ONCE_MAX)):
+            by_node: dict[str, list[Record]] = {}
+            for row in batch:
+                by_node.setdefault(row.node_id, []).append(self._record(row))
+            for node, records in by_node.items():
+                sink(node, records, {})
+        self.reached = {node.id for node in self._graph.nodes if node.reached}
+
+    def _record(self, row: RecordRow) -> Record:
+        try:
+            causes = _decode_causes(row.causes)
+        except msgspec.DecodeError as error:
+            raise schema.damaged(self._graph.path, error) from None
+        life, sequence = split_id(row.id)
+        return Record(
+            life,
+            sequence,
+            self.run,
+            row.task,
+            row.attempt,
+            row.kind,
+            row.direction,
+            row.peer_id,
+            causes,
+            row.time,
+            row.raw,
+        )
+
+
+File = JournalFile | GatheredFile
+
+
+def open_file(path: str) -> File:
+    """A node's folder, a journal or a gathered file."""
+    if os.path.isdir(path):
+        return JournalFile(Home(path).journal)
+    if schema.application_of(path) == schema.APPLICATION_ID:
+        return GatheredFile(path)
+    return JournalFile(path)
+
+
+class Cluster:
+    """All the nodes that the local daemon knows, asked at once."""
+
+    def __init__(self, home: Home) -> None:
+        self.reached: set[str] = set()
+        self._home = home
+        self._positions: dict[str, int] = {}
+        self._failed: set[str] = set()  # Not asked again: that would double the wait for them.
+
+    def read(self, run: str, sink: Sink) -> None:
+        def visit(connection: Connection, peer: PeerReport) -> bool:
+            def read_page(after: int) -> Page:
+                return exchange(connection, Ask(peer.id, ReadRecords(run, after)), Page)
+
+            if peer.id in self._failed:
+                return False
+            try:
+                for page in _pages(read_page, self._positions.get(peer.id, 0)):
+                    sink(peer.id, page.records, page.names)
+                    self._positions[peer.id] = page.position
+            except NoDaemon:
+                raise
+            except BywayError:
+                return False  # Down, or unable to read its journal: a gap either way.
+            return True
+
+        answers = on_every_node(self._home, visit)
+        sink("", [], {peer.id: peer.name for peer, _ in answers})
+        self.reached = {peer.id for peer, whole in answers if whole}
+        self._failed.update(peer.id for peer, whole in answers if not whole)
