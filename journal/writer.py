@@ -72,6 +72,17 @@ class Journal:
             rows = self._db.execute("SELECT * FROM lives ORDER BY rowid DESC LIMIT 1").fetchall()
         return Life(*rows[0]) if rows else None
 
+    def has_life(self, life: str) -> bool:
+        with self._explained():
+            return bool(self._db.execute("SELECT 1 FROM lives WHERE life = ?", (life,)).fetchall())
+
+    def last_time(self) -> float:
+        """The wall time of the latest record."""
+        with self._explained():
+            sql = "SELECT time FROM records ORDER BY position DESC LIMIT 1"
+            rows = self._db.execute(sql).fetchall()
+        return float(rows[0][0]) if rows else 0.0
+
     def commit(self, records: Iterable[Record], rows: Iterable[Row], life: Life | None) -> None:
         with self._explained():
             self._db.execute("BEGIN IMMEDIATE")

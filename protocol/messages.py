@@ -77,13 +77,15 @@ class Supersede(About, kw_only=True):
 
 
 class Ended(About, kw_only=True):
-    """To everyone: nothing at or below this task may run on.
+    """To everyone: nothing at or below this task may run on."""
 
-    If it ended `by_itself`, its detached children are spared.
-    """
-
+    state: State
     reason: str
-    by_itself: bool = False
+
+    @property
+    def by_itself(self) -> bool:
+        """If so, its detached children are spared."""
+        return self.state in (State.SUCCEEDED, State.FAILED)
 
 
 class Charge(About, kw_only=True):

@@ -18,15 +18,12 @@ Direction = Literal["in", "out", "local"]
 class Request(About, kw_only=True):
     """In from a local client. The message that it causes carries the particulars."""
 
-    verb: Literal["delegate", "cancel", "keep", "sow"]
+    verb: str  # The kind of the request.
     user: str
-    nonce: str = ""
 
 
 class Deliver(About, kw_only=True):
-    """Out to a local client: the task's output and outcome."""
-
-    user: str
+    """Out from the owner to a waiting client: the last of the task's output, and its outcome."""
 
 
 class Stop(About, kw_only=True):

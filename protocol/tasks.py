@@ -115,6 +115,11 @@ class Task(Plain):
         return len(self.ancestors)
 
     @property
+    def anchored(self) -> bool:
+        """Whether its owner, rather than its executor, keeps its cells and owns its children."""
+        return bool(self.spec.retries or self.resumes)
+
+    @property
     def name(self) -> str:
         return self.spec.name or self.spec.key or self.spec.command[: limits.TEXT_CHARS_MAX]
 

@@ -1,0 +1,81 @@
+"""What the core's parts share: the time, the tables, who is alive, and the step being built."""
+
+from byway.daemon.core.events import DiskState, Effect, Step
+from byway.daemon.core.tables import Archive, Tables
+from byway.daemon.core.timers import Timers
+from byway.protocol.codec import encode, kind_of
+from byway.protocol.ids import short
+from byway.protocol.records import Body, Direction, Record
+from byway.protocol.tasks import Member
+
+
+class Context:
+    def __init__(self, me: Member, life: str, archive: Archive, now: float, wall: float) -> None:
+        self.me = me
+        self.now = now  # Never goes back, and runs on through suspends, restarts and reboots.
+        self.wall = wall
+        self.disk: DiskState = "ok"
+        self.tables = Tables(archive)
+        self.timers = Timers()
+        self.trigger: Record | None = None  # What is being handled, and so causes what is written.
+        self.alive: dict[str, Member] = {}  # Peers with a live link.
+        self.silent_since = dict.fromkeys(self.tables.members.open, now)
+        self._life = life
+        self._sequence = 0
+        self._records: list[Record] = []
+        self._effects: list[Effect] = []
+
+    @property
+    def trigger_id(self) -> str:
+        return self.trigger.id if self.trigger else ""
+
+    def members(self) -> list[Member]:
+        """Every node that is known, alive or not, this one first."""
+        return [self.me, *self.tables.members.open.values()]
+
+    def reachable(self, node: str) -> bool:
+        return node == self.me.id or node in self.alive
+
+    def name_of(self, node: str) -> str:
+        member = self.me if node == self.me.id else self.tables.members.open.get(node)
+        return member.name if member else short(node)
+
+    def remainder(self, due: float | None) -> float | None:
+        return None if due is None else due - self.now
+
+    def after(self, seconds: float | None) -> float | None:
+        return None if seconds is None else self.now + seconds
+
+    def write(
+        self, body: Body, *causes: str, direction: Direction = "local", peer: str | None = None
+    ) -> Record:
+        if self.trigger and self.trigger.run == body.run:
+            causes = (*causes, self.trigger.id)
+        self._sequence += 1
+        record = Record(
+            life=self._life,
+            sequence=self._sequence,
+            run=body.run,
+            task=body.task,
+            attempt=body.attempt,
+            kind=kind_of(body),
+            direction=direction,
+            peer=peer,
+            causes=[cause for cause in dict.fromkeys(causes) if cause],
+            time=self.wall,
+            body=encode(body),
+        )
+        self._records.append(record)
+        return record
+
+    def emit(self, effect: Effect) -> None:
+        self._effects.append(effect)
+
+    def finish_step(self) -> Step:
+        step = Step(self._records, self.tables.drain(), self._effects)
+        self._records, self._effects = [], []
+        return step
+
+
+def earliest(*times: float | None) -> float | None:
+    return min((time for time in times if time is not None), default=None)

@@ -1,0 +1,136 @@
+"""What goes into the core, and what comes out of it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from byway.protocol.messages import Admit, Planted, Recall, Refuse
+from byway.protocol.records import Record, Row
+from byway.protocol.requests import Cancel, Cancelling, Delegate, Keep, Sow
+from byway.protocol.tasks import Member, Outcome, Task
+from byway.protocol.traffic import Traffic
+
+DiskState = Literal["ok", "low", "full"]
+
+
+class Arrived(Struct):
+    peer: str
+    traffic: Traffic
+
+
+class PeerUp(Struct):
+    member: Member
+
+
+class PeerDown(Struct):
+    node: str
+
+
+class Called(Struct):
+    """A local client's request. It is answered by a Respond with the same nonce."""
+
+    nonce: str
+    request: Delegate | Keep | Sow | Cancel
+    user: str
+    caller: str | None  # The attempt that the client is part of.
+
+
+class Napping(Struct):
+    attempt: str
+    asleep: bool
+
+
+class Overdue(Struct):
+    """The attempt's time is up, and its worker has begun to stop it."""
+
+    attempt: str
+    reason: str
+
+
+class Exited(Struct):
+    """The attempt's processes are gone, and the blobs that its outcome names are durable."""
+
+    attempt: str
+    outcome: Outcome
+
+
+class Collected(Struct):
+    """The blobs of a remote attempt's outcome are durable here."""
+
+    task: str
+    number: int
+
+
+class Delivered(Struct):
+    nonce: str
+    task: str
+
+
+class Disk(Struct):
+    state: DiskState
+
+
+Event = (
+    Arrived | PeerUp | PeerDown | Called | Napping | Overdue | Exited | Collected | Delivered | Disk
+)
+
+
+class Transmit(Struct):
+    peer: str
+    traffic: Traffic
+
+
+class Start(Struct):
+    """Run the attempt, unless it was `recovered` and an earlier life has already started it."""
+
+    definition: Task
+    number: int
+    deadline: float | None  # On the node's clock.
+    recovered: bool = False
+
+
+class Signal(Struct):
+    """Stop the attempt's processes, or see that they never start."""
+
+    attempt: str
+
+
+class Retire(Struct):
+    """The attempt's end is committed, so its worker and its files are free."""
+
+    attempt: str
+
+
+class Follow(Struct):
+    """Copy a remote attempt's output here. Given its outcome, finish with a Collected."""
+
+    task: str
+    number: int
+    node: str
+    outcome: Outcome | None = None
+
+
+class Unfollow(Struct):
+    """Stop copying. What was copied is kept only if the outcome has nothing better."""
+
+    task: str
+    number: int
+    keep: bool
+
+
+class Respond(Struct):
+    nonce: str
+    answer: Admit | Refuse | Recall | Planted | Cancelling | None
+    owner: str = ""
+    needs_commit: bool = True
+
+
+Effect = Transmit | Start | Signal | Retire | Follow | Unfollow | Respond
+
+
+class Step(Struct):
+    """Commit the records and rows in one transaction, and only then perform the effects."""
+
+    records: list[Record]
+    rows: list[Row]
+    effects: list[Effect]

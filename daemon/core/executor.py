@@ -1,0 +1,157 @@
+"""The executor's half of a task: take or decline an Offer, stop the attempt, report its Result."""
+
+from msgspec.structs import replace
+
+from byway.daemon.core.context import Context
+from byway.daemon.core.endings import Endings, ended_as
+from byway.daemon.core.events import Exited, Overdue, Retire, Signal, Start
+from byway.daemon.core.market import Market
+from byway.daemon.core.placement import Need, suits
+from byway.daemon.core.post import Post
+from byway.daemon.core.rows import Hosted
+from byway.daemon.core.slots import fits, lane_of
+from byway.protocol.ids import attempt_id
+from byway.protocol.messages import Accept, Decline, Finish, Offer, Result, Supersede
+from byway.protocol.records import Stop
+from byway.protocol.tasks import Outcome, State
+
+
+class Executor:
+    def __init__(self, context: Context, post: Post, endings: Endings, market: Market) -> None:
+        self._context = context
+        self._post = post
+        self._endings = endings
+        self._market = market
+        self._attempts = context.tables.attempts
+
+    def recover(self) -> None:
+        for attempt in self._attempts.open.values():
+            self._start(attempt, recovered=True)
+            self._market.slots.lend(attempt.id, attempt.unfinished_children > 0)
+            if attempt.stopping:
+                self._context.emit(Signal(attempt.id))
+            self._context.timers.set(self.review, attempt.id, self._context.now)
+
+    def void(self, outcome: Outcome) -> None:
+        """Close every attempt without a word: the owners learn of it from our new epoch."""
+        for attempt in list(self._attempts.open.values()):
+            attempt.outcome = outcome
+            self._attempts.put(attempt.id, attempt)
+
+    def on_offer(self, owner: str, offer: Offer) -> None:
+        context, task = self._context, offer.definition
+        if offer.root:
+            context.tables.roots.put(task.run, offer.root)
+        self._market.repeat(owner)
+        # Only an owner that was restored from a backup offers an attempt for a second time.
+        earlier = self._attempts.get(attempt_id(task.id, offer.attempt))
+        if not earlier and (reason := self._objection(owner, offer)):
+            decline = Decline(run=task.run, task=task.id, attempt=offer.attempt, reason=reason)
+            self._post.send(owner, decline)
+            return
+        record = self._post.send(owner, Accept(run=task.run, task=task.id, attempt=offer.attempt))
+        if earlier:
+            self._report(earlier)
+            return
+        attempt = Hosted(task, offer.attempt, context.wall, record)
+        attempt.deadline = context.after(offer.deadline)
+        self._attempts.put(attempt.id, attempt, is_open=True)
+        self._start(attempt, recovered=False)
+        self.review(attempt.id)
+
+    def _objection(self, owner: str, offer: Offer) -> str:
+        task = offer.definition
+        if (fate := self._endings.fate(task)) and fate.at <= self._context.now:
+            self._endings.tell(owner, fate.ending)
+            return fate.outcome.reason
+        if any(left is not None and left < 0 for left in (offer.deadline, offer.start_within)):
+            return "it is too late to start"
+        if not suits(self._context.me, Need.of(task.spec)):
+            return "the node's slots or labels have changed"
+        if not fits(self._market.own_load(owner), lane_of(task), task.spec.slots):
+            return "no room"
+        return ""
+
+    def _start(self, attempt: Hosted, *, recovered: bool) -> None:
+        self._market.slots.take(attempt.id, attempt.definition)
+        self._endings.watch(attempt.definition, self.review, attempt.id)
+        self._context.emit(Start(attempt.definition, attempt.number, attempt.deadline, recovered))
+
+    def review(self, key: str) -> None:
+        """Stop the attempt if it, or a task above it, has ended."""
+        attempt = self._attempts.open.get(key)
+        if not attempt or not (fate := self._endings.fate(attempt.definition)):
+            return
+        if fate.at > self._context.now:
+            self._context.timers.set(self.review, key, fate.at)
+            return
+        # The owner must hear why before it hears the Result, or the parent might run on.
+        self._endings.tell(attempt.definition.owner, fate.ending)
+        if attempt.has_children:
+            self._endings.announce_stop(attempt.definition, fate)
+        self._stop(attempt, fate.outcome, fate.ending.record)
+
+    def on_supersede(self, owner: str, message: Supersede) -> None:
+        if attempt := self._attempts.open.get(attempt_id(message.task, message.attempt)):
+            self._stop(attempt, Outcome(State.CANCELLED, reason="its owner gave up on it"))
+
+    def on_peer_restored(self, peer: str) -> None:
+        reason = f"its owner, {self._context.name_of(peer)}, was restored from a backup"
+        for attempt in self._attempts.open.values():
+            if attempt.definition.owner == peer:
+                self._stop(attempt, Outcome(State.LOST, reason=reason))
+
+    def on_overdue(self, event: Overdue) -> None:
+        if attempt := self._attempts.open.get(event.attempt):
+            self._stop(attempt, Outcome(State.TIMED_OUT, reason=event.reason))
+
+    def _stop(self, attempt: Hosted, outcome: Outcome, *causes: str) -> None:
+        if attempt.stopping:
+            return
+        task = attempt.definition
+        stop = Stop(run=task.run, task=task.id, attempt=attempt.number, reason=outcome.reason)
+        attempt.heard = self._context.write(stop, attempt.accepted, *causes).id
+        attempt.stopping = outcome
+        self._attempts.put(attempt.id, attempt, is_open=True)
+        self._context.emit(Signal(attempt.id))
+        # Its children get their grace period alongside its own, unless a retry may need them.
+        if attempt.has_children and not task.anchored and not self._endings.fate(task):
+            self._endings.announce(ended_as(task, outcome), attempt.heard)
+
+    def count_child(self, key: str, change: int, record: str = "") -> None:
+        if attempt := self._attempts.open.get(key):
+            attempt.has_children = True
+            attempt.unfinished_children += change
+            attempt.heard = record or attempt.heard
+            self._attempts.put(key, attempt, is_open=True)
+            self._market.slots.lend(key, attempt.unfinished_children > 0)
+
+    def on_finish(self, owner: str, finish: Finish) -> None:
+        parent = attempt_id(finish.parent, finish.parent_attempt)
+        self.count_child(parent, -1, self._context.trigger_id)
+
+    def on_exited(self, event: Exited) -> None:
+        attempt = self._attempts.open.get(event.attempt)
+        if attempt is None:
+            return
+        task, outcome = attempt.definition, event.outcome
+        # A parent whose children were stopped under it has not done its job, whatever it says.
+        cut_short = attempt.has_children and outcome.state is not State.LOST
+        if (stopping := attempt.stopping) and (outcome.state is State.CANCELLED or cut_short):
+            outcome = replace(outcome, state=stopping.state, reason=stopping.reason)
+        attempt.outcome = outcome
+        self._attempts.put(attempt.id, attempt)
+        self._market.slots.release(attempt.id)
+        self._market.update(task.owner)
+        self._endings.unwatch(task, self.review, attempt.id)
+        self._context.emit(Retire(attempt.id))
+        record = self._report(attempt)
+        if not task.anchored:
+            self._endings.conclude(task, outcome, had_children=attempt.has_children, cause=record)
+
+    def _report(self, attempt: Hosted) -> str:
+        if attempt.outcome is None:
+            return ""
+        task = attempt.definition
+        result = Result(run=task.run, task=task.id, attempt=attempt.number, outcome=attempt.outcome)
+        return self._post.send(task.owner, result, attempt.accepted, attempt.heard)

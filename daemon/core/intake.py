@@ -1,0 +1,159 @@
+"""How an owner takes on a task: the one node that decides an id decides whether it is new.
+
+A Submit for a task that exists attaches to it, which is all there is to replay.
+"""
+
+from byway.daemon.core.cells import Cells
+from byway.daemon.core.context import Context
+from byway.daemon.core.endings import Endings
+from byway.daemon.core.owner import Owner
+from byway.daemon.core.placement import Need, impossible
+from byway.daemon.core.post import Post
+from byway.daemon.core.rows import Asker, Owned, Phase
+from byway.protocol.ids import short, work_digest
+from byway.protocol.messages import Charge, Charged, Refuse, Submit
+from byway.protocol.tasks import Outcome, Quota, State, Task
+
+
+class Intake:
+    def __init__(
+        self, context: Context, post: Post, endings: Endings, owner: Owner, cells: Cells
+    ) -> None:
+        self._context = context
+        self._post = post
+        self._endings = endings
+        self._owner = owner
+        self._cells = cells
+        self._tasks = context.tables.tasks
+
+    def on_submit(self, node: str, submit: Submit) -> None:
+        existing = self._tasks.get(submit.task)
+        if refusal := self._refusal(submit, existing):
+            refuse = Refuse(
+                run=submit.run,
+                task=submit.task,
+                nonce=submit.nonce,
+                reason=refusal.reason,
+                hint=refusal.hint,
+            )
+            self._post.send(node, refuse)
+            return
+        asker = Asker(node, submit.nonce, submit.parent_attempt)
+        if existing:
+            self._owner.attach(existing, asker)
+        else:
+            self._create(submit, asker)
+
+    def _refusal(self, submit: Submit, existing: Owned | None) -> Outcome | None:
+        """Why the request should leave no task behind."""
+        task = submit.definition
+        if task.parent and (reason := self._cells.superseded(task.parent, submit.parent_attempt)):
+            return _refused(reason)
+        if existing:
+            if work_digest(existing.definition.spec) == work_digest(task.spec):
+                return None
+            return _refused(
+                f"the key {task.key!r} already stands for other work, task {short(task.id)}",
+                "use a new --key, or repeat that request exactly",
+            )
+        seed = self._cells.seed(task.id, task.order)
+        if seed and seed.value.digest != work_digest(task.spec):
+            return _refused(
+                f"the key {task.key!r} stood for other work in the run being resumed",
+                f"use a new --key, or resume with `--redo {short(seed.origin)}`",
+            )
+        if (fate := self._endings.fate(task)) and fate.at <= self._context.now:
+            hint = "while a task is being stopped, only `--undoes` children may start"
+            return _refused(fate.outcome.reason, hint)
+        # A refused child is kept, so that a replay meets the same refusal. A root's key stays free.
+        return None if task.depth else impossible(Need.of(task.spec), self._context.members())
+
+    def _create(self, submit: Submit, asker: Asker) -> None:
+        context, definition = self._context, submit.definition
+        task = Owned(
+            definition,
+            Phase.CHARGING,
+            submitted=context.wall,
+            last=context.trigger_id,
+            deadline=context.after(submit.deadline),
+            start_by_at=context.after(definition.spec.start_within),
+            unpaid=[quota for quota in definition.quotas if quota.task != definition.id],
+            askers=[asker],
+            seed=self._cells.seed(definition.id, definition.order),
+        )
+        self._owner.adopt(task)
+        parent = self._tasks.open.get(definition.parent or "")
+        if parent and not parent.has_children:
+            parent.has_children = True
+            self._tasks.put(parent.definition.id, parent, is_open=True)
+        if task.seed and task.seed.value.outcome:
+            self._owner.settle(task, task.seed.value.outcome)
+        elif refusal := self._beyond_reach(definition):
+            self._owner.settle(task, refusal)
+        else:
+            self._pay(task)
+
+    def _beyond_reach(self, task: Task) -> Outcome | None:
+        if task.levels < 1:
+            return _refused(
+                f"it would be level {task.depth + 1} of its run, which is past --max-depth",
+                "raise --max-depth on the task that set it, or on the root",
+            )
+        return impossible(Need.of(task.spec), self._context.members())
+
+    def _pay(self, task: Owned) -> None:
+        """Count the task against each limit above it, from the innermost out, then queue it."""
+        definition = task.definition
+        while task.unpaid:
+            quota = task.unpaid[-1]
+            if quota.node not in ("", self._context.me.id):
+                charge = Charge(run=definition.run, task=definition.id, quota=quota)
+                task.last = self._post.send(quota.node, charge, task.last)
+                self._tasks.put(definition.id, task, is_open=True)
+                self._owner.review(definition.id)
+                return
+            if not self._spend(quota):
+                self._owner.settle(task, _over(quota))
+                return
+            task.unpaid.pop()
+        self._owner.enqueue(task)
+
+    def _spend(self, quota: Quota) -> bool:
+        counts, key = self._context.tables.counts, f"{quota.task}/{'set' if quota.node else ''}"
+        used = counts.get(key) or 1  # The task that bears the limit is the first.
+        if used < quota.limit:
+            counts.put(key, used + 1)
+        return used < quota.limit
+
+    def on_charge(self, node: str, charge: Charge) -> None:
+        granted = self._spend(charge.quota)
+        self._post.send(node, Charged(run=charge.run, task=charge.task, granted=granted))
+
+    def on_charged(self, node: str, charged: Charged) -> None:
+        task = self._tasks.open.get(charged.task)
+        if task and task.phase is Phase.CHARGING:
+            task.last = self._context.trigger_id
+            quota = task.unpaid.pop()
+            if charged.granted:
+                self._pay(task)
+            else:
+                self._owner.settle(task, _over(quota))
+
+    def on_peer_restored(self, peer: str) -> None:
+        reason = (
+            f"{self._context.name_of(peer)}, which counts its limit, was restored from a backup"
+        )
+        for task in list(self._tasks.open.values()):
+            if task.phase is Phase.CHARGING and task.unpaid[-1].node == peer:
+                self._owner.settle(task, _refused(reason))
+
+
+def _refused(reason: str, hint: str = "") -> Outcome:
+    return Outcome(State.REFUSED, reason=reason, hint=hint)
+
+
+def _over(quota: Quota) -> Outcome:
+    return _refused(
+        f"task {short(quota.task)} has reached its limit of {quota.limit} tasks",
+        "give that task a higher --max-tasks",
+    )

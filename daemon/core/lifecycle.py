@@ -1,0 +1,52 @@
+"""The rules of an owned task, as data and pure functions."""
+
+from byway.daemon.core.rows import Owned, Phase
+from byway.protocol import limits
+from byway.protocol.tasks import Outcome, Spec, State
+
+BACK_OFF_SECONDS_FIRST = 1.0
+BACK_OFF_SECONDS_MAX = 60.0
+
+NEXT = {
+    Phase.CHARGING: (Phase.QUEUED, Phase.SETTLED),
+    Phase.QUEUED: (Phase.OFFERED, Phase.SETTLED),
+    Phase.OFFERED: (Phase.RUNNING, Phase.QUEUED, Phase.BACKING_OFF, Phase.SETTLED),
+    Phase.RUNNING: (Phase.COLLECTING, Phase.BACKING_OFF, Phase.SETTLED),
+    Phase.COLLECTING: (Phase.BACKING_OFF, Phase.SETTLED),
+    Phase.BACKING_OFF: (Phase.QUEUED, Phase.SETTLED),
+    Phase.SETTLED: (),
+}
+
+RETRIED = {
+    "any": (State.FAILED, State.TIMED_OUT, State.LOST),
+    "failure": (State.FAILED, State.TIMED_OUT),
+    "lost": (State.LOST,),
+}
+
+
+def deserves_retry(task: Owned, outcome: Outcome) -> bool:
+    spec = task.definition.spec
+    allowed = len(task.tries) <= spec.retries and not task.stopping
+    return allowed and outcome.state in RETRIED[spec.retry_on]
+
+
+def back_off(task: Owned, outcome: Outcome) -> float:
+    """A lost attempt says nothing against the task, so the next one need not wait."""
+    if outcome.state is State.LOST:
+        return 0.0
+    doublings = min(len(task.tries) - 1, 16)
+    return min(BACK_OFF_SECONDS_FIRST * (1 << doublings), BACK_OFF_SECONDS_MAX)
+
+
+def lost_after(spec: Spec) -> float:
+    if spec.lost_after is not None:
+        return spec.lost_after
+    if spec.retries and State.LOST in RETRIED[spec.retry_on]:
+        return limits.LOST_AFTER_SECONDS_RETRYABLE
+    return limits.LOST_AFTER_SECONDS_ONCE_ONLY
+
+
+def state_of(task: Owned) -> State:
+    if task.outcome:
+        return task.outcome.state
+    return State.RUNNING if task.phase in (Phase.RUNNING, Phase.COLLECTING) else State.QUEUED

@@ -1,0 +1,110 @@
+"""Matches this node's queue with the cluster's free slots, by exchanging Loads.
+
+An owner offers a task only where it has been told of room, and otherwise says that it is waiting.
+Loads are hints: a stale one costs a Decline or a short delay, and the next one repairs it.
+"""
+
+from msgspec.structs import replace
+
+from byway.daemon.core.context import Context
+from byway.daemon.core.events import Transmit
+from byway.daemon.core.placement import Need, place, suits
+from byway.daemon.core.queue import Queue
+from byway.daemon.core.slots import Slots
+from byway.protocol.traffic import Load
+
+NEEDS_CACHED_MAX = 1024
+NO_ROOM = Load()
+
+
+class Market:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.slots = Slots(context.me.slots)
+        self.queue = Queue()
+        self.heard: dict[str, Load] = {}
+        self._said: dict[str, Load] = {}
+        self._unanswered: dict[str, int] = {}  # Slots offered to each node.
+        self._wants: dict[str, int] = {}  # Where we wait, and for how many slots.
+        self._suitable: dict[Need, list[str]] = {}
+        self._due: dict[str, None] = {}
+
+    def on_link_change(self, peer: str) -> None:
+        self._suitable.clear()
+        self.heard.pop(peer, None)
+        self.slots.want(peer, 0)
+        self.repeat(peer)
+
+    def on_load(self, peer: str, load: Load) -> None:
+        if peer in self._context.alive:
+            self.heard[peer] = load
+            self.slots.want(peer, load.wants)
+
+    def offered(self, node: str, slots: int) -> None:
+        """A negative count takes back an Offer that has been answered or given up."""
+        self._unanswered[node] = self._unanswered.get(node, 0) + slots
+
+    def answered(self, node: str, slots: int, *, accepted: bool) -> None:
+        """Guess the node's room until its next Load, which follows the answer."""
+        if load := self.heard.get(node):
+            self.heard[node] = replace(load, share=max(0, load.share - slots) if accepted else 0)
+
+    def own_load(self, owner: str) -> Load:
+        return self.slots.load_for(owner) if self._context.disk == "ok" else NO_ROOM
+
+    def next_placement(self) -> tuple[str, str] | None:
+        """A task and a node with room for it. With none left, work out where we are waiting."""
+        me = self._context.me.id
+        wants: dict[str, int] = {}
+        if self.queue.size and self._context.disk != "full":
+            loads = self._loads()
+            for line, task in self.queue.heads():
+                nodes = self._nodes_for(line.need)
+                if node := place(line.need, line.lane, nodes, loads):
+                    return task, node
+                for node in nodes:
+                    wanted = 0 if line.lane in loads[node].full else line.need.slots
+                    wants[node] = min(filter(None, (wants.get(node), wanted)), default=0)
+        for node in (*self._wants, *wants):
+            self._due[node] = None
+        self._wants = wants
+        self.slots.want(me, wants.get(me, 0))
+        return None
+
+    def _loads(self) -> dict[str, Load]:
+        me = self._context.me.id
+        loads = {me: self.own_load(me)}
+        for peer in self._context.alive:
+            load = self.heard.get(peer, NO_ROOM)
+            if unanswered := self._unanswered.get(peer):
+                load = replace(load, share=max(0, load.share - unanswered))
+            loads[peer] = load
+        return loads
+
+    def _nodes_for(self, need: Need) -> list[str]:
+        if need not in self._suitable:
+            if len(self._suitable) >= NEEDS_CACHED_MAX:
+                self._suitable.clear()
+            members = [self._context.me, *self._context.alive.values()]
+            self._suitable[need] = [member.id for member in members if suits(member, need)]
+        return self._suitable[need]
+
+    def update(self, peer: str) -> None:
+        """Send the peer our Load in this step, if it has changed."""
+        self._due[peer] = None
+
+    def repeat(self, peer: str) -> None:
+        """Send the peer our Load in this step, even if it has not changed."""
+        self._said.pop(peer, None)
+        self._due[peer] = None
+
+    def flush(self) -> None:
+        self._due.update((peer, None) for peer, load in self.heard.items() if load.waiting)
+        for peer in self._due:
+            if peer in self._context.alive:
+                wants = self._wants.get(peer)
+                load = replace(self.own_load(peer), waiting=wants is not None, wants=wants or 0)
+                if load != self._said.get(peer):
+                    self._said[peer] = load
+                    self._context.emit(Transmit(peer, load))
+        self._due.clear()

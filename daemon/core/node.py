@@ -1,0 +1,189 @@
+"""The core: events and the time go in, and a Step comes out.
+
+It does no I/O, so the daemon and the simulator drive the very same code.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from byway.daemon.core import events
+from byway.daemon.core.cells import Cells
+from byway.daemon.core.context import Context
+from byway.daemon.core.desk import Desk
+from byway.daemon.core.endings import Endings
+from byway.daemon.core.events import Event, Step
+from byway.daemon.core.executor import Executor
+from byway.daemon.core.intake import Intake
+from byway.daemon.core.market import Market
+from byway.daemon.core.owner import Owner
+from byway.daemon.core.post import Post
+from byway.daemon.core.tables import Archive
+from byway.protocol import messages
+from byway.protocol.records import Record
+from byway.protocol.tasks import Member, Outcome, State
+from byway.protocol.traffic import Ack, Asking, Envelope, Halt, Load, Traffic
+
+TICK_SECONDS = 1.0
+TICKS_PER_REPEAT = 5  # How often Loads and Askings are sent though nothing has changed.
+SUSPEND_SECONDS = 5.0  # A longer gap between two steps means that this node was not running.
+
+
+class Node:
+    """Call `handle` when there are events, and no later than `next_due`."""
+
+    def __init__(
+        self,
+        me: Member,
+        life: str,
+        archive: Archive,
+        now: float,
+        wall: float,
+        *,
+        restored: bool = False,
+    ) -> None:
+        self.context = context = Context(me, life, archive, now, wall)
+        self.market = market = Market(context)
+        self._post = post = Post(context)
+        self._endings = endings = Endings(context, post)
+        self._owner = owner = Owner(context, post, endings, market)
+        self._executor = executor = Executor(context, post, endings, market)
+        self.desk = desk = Desk(context, post, endings, executor)
+        cells = Cells(context, post)
+        self._intake = intake = Intake(context, post, endings, owner, cells)
+        self._ticks = 0
+        self._on_message: dict[type, Callable[[str, Any], None]] = {
+            messages.Submit: intake.on_submit,
+            messages.Charge: intake.on_charge,
+            messages.Charged: intake.on_charged,
+            messages.Offer: executor.on_offer,
+            messages.Supersede: executor.on_supersede,
+            messages.Finish: executor.on_finish,
+            messages.Accept: owner.on_accept,
+            messages.Decline: owner.on_decline,
+            messages.Result: owner.on_result,
+            messages.Ended: endings.on_ended,
+            messages.Remember: cells.on_remember,
+            messages.Plant: cells.on_plant,
+            messages.Admit: desk.on_answer,
+            messages.Refuse: desk.on_answer,
+            messages.Recall: desk.on_answer,
+            messages.Planted: desk.on_answer,
+        }
+        self._on_event: dict[type, Callable[[Any], None]] = {
+            events.Arrived: lambda event: self._on_traffic(event.peer, event.traffic),
+            events.PeerUp: lambda event: self._on_peer_up(event.member),
+            events.PeerDown: lambda event: self._on_peer_down(event.node),
+            events.Called: desk.on_called,
+            events.Delivered: desk.on_delivered,
+            events.Napping: lambda event: market.slots.nap(event.attempt, event.asleep),
+            events.Overdue: executor.on_overdue,
+            events.Exited: executor.on_exited,
+            events.Collected: owner.on_collected,
+            events.Disk: self._on_disk,
+        }
+        owner.recover()
+        if restored:
+            self._void()
+        executor.recover()
+        context.timers.set(self._tick, "", now)
+
+    def _void(self) -> None:
+        """The journal is a backup, so nothing that it shows as open can be believed."""
+        reason = f"{self.context.me.name} was restored from a backup"
+        outcome = Outcome(State.LOST, reason=reason, hint="it may have run")
+        self._executor.void(outcome)
+        self.desk.void(reason)
+        self._owner.void(outcome)
+        for peer in list(self.context.tables.channels.open):
+            self._post.reset(peer)
+
+    def next_due(self) -> float:
+        return self.context.timers.next_due()
+
+    def handle(self, batch: Iterable[Event], now: float, wall: float) -> Step:
+        context = self.context
+        if now - context.now > SUSPEND_SECONDS:
+            # Peers that we could not have heard are not to blame for their silence.
+            context.silent_since = dict.fromkeys(context.silent_since, now)
+        context.now, context.wall = now, wall
+        self._settle_down()
+        for event in batch:
+            self._on_event[type(event)](event)
+            self._settle_down()
+        while placement := self.market.next_placement():
+            self._owner.offer(*placement)
+            self._settle_down()
+        self._post.flush()
+        self.market.flush()
+        return context.finish_step()
+
+    def _settle_down(self) -> None:
+        """Handle messages to ourselves, and alarms that are due, until there are no more."""
+        context, loopback = self.context, self._post.loopback
+        while True:
+            context.trigger = None
+            if loopback:
+                self._receive(context.me.id, *loopback.popleft())
+            elif due := context.timers.take_due(context.now):
+                alarm, key = due
+                alarm(key)
+            else:
+                return
+
+    def _receive(self, sender: str, message: messages.Message, record: Record) -> None:
+        self.context.trigger = record
+        self._on_message[type(message)](sender, message)
+
+    def _on_traffic(self, peer: str, traffic: Traffic) -> None:
+        match traffic:
+            case Envelope():
+                if opened := self._post.open_envelope(peer, traffic):
+                    self._receive(peer, *opened)
+            case Ack():
+                self._post.on_ack(peer, traffic)
+            case Load():
+                self.market.on_load(peer, traffic)
+            case Asking():
+                self._endings.on_asking(peer, traffic)
+            case Halt():
+                # The sender may yet forget this, so it does not count as knowing.
+                self._endings.on_ended(self.context.me.id, traffic.ended)
+
+    def _on_peer_up(self, member: Member) -> None:
+        context, peer = self.context, member.id
+        known = context.tables.members.open.get(peer)
+        if known != member:
+            context.tables.members.put(peer, member, is_open=True)
+        context.alive[peer] = member
+        context.silent_since.pop(peer, None)
+        if known and known.epoch != member.epoch:
+            self._post.reset(peer)
+            self._owner.on_peer_restored(peer)
+            self._intake.on_peer_restored(peer)
+            self._executor.on_peer_restored(peer)
+            self.desk.void(f"{member.name} was restored from a backup", owner=peer)
+        self._post.resend(peer)
+        self._endings.ask(peer)
+        self.market.on_link_change(peer)
+        self._owner.on_link_change(peer)
+
+    def _on_peer_down(self, peer: str) -> None:
+        if self.context.alive.pop(peer, None):
+            self.context.silent_since[peer] = self.context.now
+            self.market.on_link_change(peer)
+            self._owner.on_link_change(peer)
+
+    def _on_disk(self, event: events.Disk) -> None:
+        self.context.disk = event.state
+        for peer in self.context.alive:
+            self.market.update(peer)
+
+    def _tick(self, _: str) -> None:
+        self._ticks += 1
+        for peer in self.context.alive:
+            if self._ticks % TICKS_PER_REPEAT:
+                self.market.update(peer)
+            else:
+                self.market.repeat(peer)
+                self._endings.ask(peer)
+        self.context.timers.set(self._tick, "", self.context.now + TICK_SECONDS)

@@ -1,0 +1,313 @@
+"""The owner's half of a task: offer it, wait, retry, and decide its one outcome.
+
+Every handler changes the row and ends in `review`, which does whatever has fallen due and sets the
+task's one alarm. So a restart needs only to review each open row.
+"""
+
+from msgspec.structs import replace
+
+from byway.daemon.core.context import Context, earliest
+from byway.daemon.core.endings import Endings, ended_as
+from byway.daemon.core.events import Collected, Follow, Unfollow
+from byway.daemon.core.lifecycle import NEXT, back_off, deserves_retry, lost_after
+from byway.daemon.core.market import Market
+from byway.daemon.core.post import Post
+from byway.daemon.core.rows import Asker, Owned, Phase, Try
+from byway.protocol.messages import (
+    About,
+    Accept,
+    Admit,
+    Decline,
+    Finish,
+    Offer,
+    Result,
+    Supersede,
+)
+from byway.protocol.records import Abandon, Settle
+from byway.protocol.tasks import Outcome, State, Task
+from byway.protocol.text import format_duration
+
+STOP_PATIENCE_SECONDS = 30.0  # After the grace period, for a live executor to confirm a stop.
+
+
+class Owner:
+    def __init__(self, context: Context, post: Post, endings: Endings, market: Market) -> None:
+        self._context = context
+        self._post = post
+        self._endings = endings
+        self._market = market
+        self._tasks = context.tables.tasks
+        self._away: dict[str, Owned] = {}  # Those with an attempt on a peer.
+
+    def recover(self) -> None:
+        for task in self._tasks.open.values():
+            self._endings.watch(task.definition, self.review, task.definition.id)
+            self._account(task, +1)
+            self._follow(task)
+            self._context.timers.set(self.review, task.definition.id, self._context.now)
+
+    def void(self, outcome: Outcome) -> None:
+        """Settle everything that is open, since any of it may have run."""
+        for task in list(self._tasks.open.values()):
+            task.stopping = outcome
+            self._endings.announce(ended_as(task.definition, outcome), task.last)
+            if task.current:
+                self._abandon(task, "its attempt is not accounted for")
+            else:
+                self.settle(task, outcome)
+
+    def adopt(self, task: Owned) -> None:
+        self._tasks.put(task.definition.id, task, is_open=True)
+        self._endings.watch(task.definition, self.review, task.definition.id)
+
+    def enqueue(self, task: Owned) -> None:
+        self._move(task, Phase.QUEUED)
+        self.review(task.definition.id)
+
+    def _move(self, task: Owned, phase: Phase, new_try: Try | None = None) -> None:
+        assert phase in NEXT[task.phase], f"{task.definition.id}: {task.phase} to {phase}"
+        admitted = task.phase is Phase.CHARGING
+        self._account(task, -1)
+        task.phase = phase
+        if new_try:
+            task.tries.append(new_try)
+        self._account(task, +1)
+        self._tasks.put(task.definition.id, task, is_open=phase is not Phase.SETTLED)
+        if admitted:
+            for asker in task.askers:
+                self._admit(task, asker)
+
+    def _account(self, task: Owned, sign: int) -> None:
+        """Enter the task in the indexes that its phase calls for, or strike it from them."""
+        definition, current = task.definition, task.current
+        if task.phase is Phase.QUEUED:
+            (self._market.queue.add if sign > 0 else self._market.queue.remove)(definition)
+        if current and task.phase is Phase.OFFERED:
+            self._market.offered(current.node, sign * definition.spec.slots)
+        if current and current.node != self._context.me.id:
+            if sign > 0:
+                self._away[definition.id] = task
+            else:
+                del self._away[definition.id]
+
+    def attach(self, task: Owned, asker: Asker) -> None:
+        """Answer a Submit now if that is possible, and otherwise when it is."""
+        if task.phase is not Phase.CHARGING:
+            self._admit(task, asker)
+        if task.outcome:
+            self._finish(task, asker, task.outcome)
+        elif asker.parent_attempt or task.phase is Phase.CHARGING:
+            task.askers.append(asker)
+            self._tasks.put(task.definition.id, task, is_open=True)
+
+    def _admit(self, task: Owned, asker: Asker) -> None:
+        admit = Admit(run=task.definition.run, task=task.definition.id, nonce=asker.nonce)
+        self._post.send(asker.node, admit, task.last)
+
+    def _finish(self, task: Owned, asker: Asker, outcome: Outcome) -> None:
+        if parent := task.definition.parent:
+            finish = Finish(
+                run=task.definition.run,
+                task=task.definition.id,
+                state=outcome.state,
+                parent=parent,
+                parent_attempt=asker.parent_attempt,
+            )
+            self._post.send(asker.node, finish, task.last)
+
+    def offer(self, task_id: str, node: str) -> None:
+        context, task = self._context, self._tasks.open[task_id]
+        offer = Offer(
+            run=task.definition.run,
+            task=task_id,
+            attempt=len(task.tries) + 1,
+            definition=task.definition,
+            deadline=context.remainder(task.deadline),
+            start_within=context.remainder(task.start_by_at),
+            root=self._introduction(task.definition, node),
+        )
+        task.last = self._post.send(node, offer, task.last)
+        self._move(task, Phase.OFFERED, Try(offer.attempt, node, self._post.last_number(node)))
+
+    def _introduction(self, task: Task, node: str) -> Task | None:
+        tables, key = self._context.tables, f"{task.run}/{node}"
+        if node == self._context.me.id or not task.depth or tables.introduced.get(key):
+            return None
+        tables.introduced.put(key, True)
+        root = tables.tasks.get(task.run)
+        return root.definition if root else tables.roots.get(task.run)
+
+    def _addressed(self, node: str, message: About, phase: Phase) -> Owned | None:
+        """The task, if the message is about the attempt that counts. Otherwise it is late."""
+        task = self._tasks.open.get(message.task)
+        if not task or task.phase is not phase:
+            return None
+        if (task.tries[-1].number, task.tries[-1].node) != (message.attempt, node):
+            return None
+        task.last = self._context.trigger_id
+        return task
+
+    def on_accept(self, node: str, accept: Accept) -> None:
+        if task := self._addressed(node, accept, Phase.OFFERED):
+            self._market.answered(node, task.definition.spec.slots, accepted=True)
+            task.tries[-1].started = self._context.wall
+            task.start_by_at = None
+            self._move(task, Phase.RUNNING)
+            self._follow(task)
+            self.review(accept.task)
+
+    def on_decline(self, node: str, decline: Decline) -> None:
+        if task := self._addressed(node, decline, Phase.OFFERED):
+            self._market.answered(node, task.definition.spec.slots, accepted=False)
+            self._move(task, Phase.QUEUED)
+            task.tries.pop()
+            self.review(decline.task)
+
+    def on_result(self, node: str, result: Result) -> None:
+        if task := self._addressed(node, result, Phase.RUNNING):
+            task.tries[-1].outcome = result.outcome
+            task.tries[-1].ended = self._context.wall
+            if result.outcome.blobs and node != self._context.me.id:
+                self._move(task, Phase.COLLECTING)
+                self._follow(task)
+                self.review(result.task)
+            else:
+                self._end_attempt(task, result.outcome, heard=True)
+
+    def on_collected(self, event: Collected) -> None:
+        task = self._tasks.open.get(event.task)
+        if task and task.phase is Phase.COLLECTING and len(task.tries) == event.number:
+            assert task.tries[-1].outcome
+            self._end_attempt(task, task.tries[-1].outcome, heard=True)
+
+    def _follow(self, task: Owned) -> None:
+        current = task.current
+        if current and current.node != self._context.me.id and task.phase is not Phase.OFFERED:
+            follow = Follow(task.definition.id, current.number, current.node, current.outcome)
+            self._context.emit(follow)
+
+    def on_link_change(self, peer: str) -> None:
+        for task_id, task in self._away.items():
+            if task.tries[-1].node == peer:
+                self._context.timers.set(self.review, task_id, self._context.now)
+
+    def on_peer_restored(self, peer: str) -> None:
+        for task in [task for task in self._away.values() if task.tries[-1].node == peer]:
+            task.tries[-1].envelope = 0  # The numbering starts again.
+            self._abandon(task, f"{self._context.name_of(peer)} was restored from a backup")
+
+    def review(self, task_id: str) -> None:
+        task = self._tasks.open.get(task_id)
+        if task is None:
+            return
+        now, spec = self._context.now, task.definition.spec
+        stop_at = None if task.stopping else self._consider_stopping(task)
+        due: float | None = None
+        if task.current:
+            due, reason = self._patience(task, task.current)
+            if due is not None and due <= now:
+                self._abandon(task, reason)
+                return
+        elif task.stopping:
+            self.settle(task, task.stopping)
+            return
+        elif task.phase is Phase.BACKING_OFF:
+            if (due := task.retry_at) <= now:
+                self.enqueue(task)
+                return
+        elif (due := task.start_by_at) is not None and due < now:
+            within = format_duration(spec.start_within or 0)
+            hint = "see `byway peers` for the nodes that are alive and have free slots"
+            reason = f"it did not start within {within}"
+            self.settle(task, Outcome(State.REFUSED, reason=reason, hint=hint))
+            return
+        elif due is not None:
+            due += 0.001  # `--start-within 0s` still gets the present moment.
+        self._context.timers.set(self.review, task_id, earliest(due, stop_at))
+
+    def _consider_stopping(self, task: Owned) -> float | None:
+        """Begin to stop the task if that is due. Otherwise, give the time when it will be."""
+        now, definition = self._context.now, task.definition
+        fate = self._endings.fate(definition)
+        if fate and fate.at <= now:
+            task.stopping = fate.outcome
+            task.last = fate.ending.record
+            for node in [asker.node for asker in task.askers] + [t.node for t in task.tries[-1:]]:
+                self._endings.tell(node, fate.ending)
+            if task.has_children or (task.current and not definition.anchored):
+                self._endings.announce_stop(definition, fate)
+        elif task.deadline is not None and task.deadline <= now:
+            task.stopping = Outcome(State.TIMED_OUT, reason="its deadline passed")
+            if task.tries:
+                self._announce(task, task.stopping)
+        else:
+            return earliest(fate.at if fate else None, task.deadline)
+        task.stopping_at = now
+        self._tasks.put(definition.id, task, is_open=True)
+        return None
+
+    def _patience(self, task: Owned, current: Try) -> tuple[float | None, str]:
+        """When to give up on the current attempt, and why."""
+        spec, name = task.definition.spec, self._context.name_of(current.node)
+        if not self._context.reachable(current.node):
+            since = self._context.silent_since[current.node]
+            if task.stopping:
+                return since, f"{name} is unreachable, and will stop it when it is back"
+            silence = lost_after(spec)
+            return since + silence, f"{name} was unreachable for {format_duration(silence)}"
+        if task.stopping and task.phase is not Phase.COLLECTING:
+            due = task.stopping_at + spec.grace + STOP_PATIENCE_SECONDS
+            return due, f"{name} has not confirmed that it stopped"
+        return None, ""
+
+    def _abandon(self, task: Owned, reason: str) -> None:
+        definition, current = task.definition, task.tries[-1]
+        run, number = definition.run, current.number
+        if current.outcome:
+            reason += f"; it had {current.outcome.state}, but its output never came"
+        abandon = Abandon(run=run, task=definition.id, attempt=number, reason=reason)
+        task.last = self._context.write(abandon, task.last).id
+        self._post.withdraw(current.node, current.envelope)
+        self._post.send(current.node, Supersede(run=run, task=definition.id, attempt=number))
+        hint = "it may have run; `gather` shows what is known, and `byway resume` runs it again"
+        current.outcome = Outcome(State.LOST, reason=reason, hint=hint)
+        current.ended = self._context.wall
+        self._end_attempt(task, current.outcome, heard=False)
+
+    def _end_attempt(self, task: Owned, outcome: Outcome, *, heard: bool) -> None:
+        definition, current = task.definition, task.tries[-1]
+        if current.node != self._context.me.id:
+            self._context.emit(Unfollow(definition.id, current.number, keep=not heard))
+        if deserves_retry(task, outcome):
+            current.retried = True
+            task.retry_at = self._context.now + back_off(task, outcome)
+            task.start_by_at = None
+            self._move(task, Phase.BACKING_OFF)
+            self.review(definition.id)
+            return
+        if (stopping := task.stopping) and not heard:
+            outcome = replace(stopping, reason=f"{stopping.reason}; {outcome.reason}")
+        elif stopping and outcome.state is State.CANCELLED:
+            outcome = replace(outcome, state=stopping.state, reason=stopping.reason)
+        self.settle(task, outcome)
+        if not heard:
+            self._announce(task, outcome)
+
+    def _announce(self, task: Owned, outcome: Outcome) -> None:
+        self._endings.announce(ended_as(task.definition, outcome), task.last)
+        self._endings.tell_of(task.definition.id, task.tries[-1].node)
+
+    def settle(self, task: Owned, outcome: Outcome) -> None:
+        definition = task.definition
+        settle = Settle(run=definition.run, task=definition.id, outcome=outcome, seed=task.seed)
+        task.last = self._context.write(settle, task.last).id
+        task.outcome = outcome
+        self._move(task, Phase.SETTLED)
+        self._endings.unwatch(definition, self.review, definition.id)
+        self._context.timers.set(self.review, definition.id, None)
+        for asker in task.askers:
+            self._finish(task, asker, outcome)
+        task.askers = []
+        if definition.anchored:
+            had_children = task.has_children
+            self._endings.conclude(definition, outcome, had_children=had_children, cause=task.last)

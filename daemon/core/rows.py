@@ -1,0 +1,124 @@
+"""The core's durable state. These structs are a stored format: fields may be added, not changed.
+
+Times named `…_at` or `deadline` are on the node's own clock; the others are wall times for people.
+"""
+
+import enum
+
+from msgspec import Struct
+
+from byway.protocol.ids import attempt_id
+from byway.protocol.messages import Admit, Ended, Message, Planted, Recall, Refuse
+from byway.protocol.queries import Match
+from byway.protocol.tasks import Cell, Outcome, Quota, Seed, Task
+
+
+class Phase(enum.StrEnum):
+    CHARGING = "charging"  # Other nodes are counting it against their limits.
+    QUEUED = "queued"
+    OFFERED = "offered"
+    RUNNING = "running"
+    COLLECTING = "collecting"  # It has exited, and its output is on the way here.
+    BACKING_OFF = "backing off"
+    SETTLED = "settled"
+
+
+class Try(Struct, omit_defaults=True):
+    """An attempt, as its owner knows it."""
+
+    number: int
+    node: str
+    envelope: int  # That of its Offer.
+    started: float | None = None
+    ended: float | None = None
+    outcome: Outcome | None = None
+    retried: bool = False
+
+
+class Asker(Struct, omit_defaults=True):
+    """A Submit that is still owed an Admit or a Finish."""
+
+    node: str
+    nonce: str
+    parent_attempt: int
+
+
+class Owned(Struct, omit_defaults=True):
+    definition: Task
+    phase: Phase
+    submitted: float
+    last: str  # Its latest record here, which is a cause of the next.
+    deadline: float | None = None
+    start_by_at: float | None = None
+    retry_at: float = 0.0
+    unpaid: list[Quota] = []
+    askers: list[Asker] = []
+    tries: list[Try] = []
+    has_children: bool = False
+    stopping: Outcome | None = None  # What it will settle as, unless it finishes first.
+    stopping_at: float = 0.0
+    outcome: Outcome | None = None
+    seed: Seed | None = None
+
+    @property
+    def current(self) -> Try | None:
+        """The attempt whose result would count."""
+        active = self.phase in (Phase.OFFERED, Phase.RUNNING, Phase.COLLECTING)
+        return self.tries[-1] if active else None
+
+
+class Hosted(Struct, omit_defaults=True):
+    """An attempt, as its executor knows it."""
+
+    definition: Task
+    number: int
+    started: float
+    accepted: str  # The record that started it.
+    heard: str = ""  # The latest record since then that could have affected it.
+    deadline: float | None = None
+    has_children: bool = False
+    unfinished_children: int = 0
+    stopping: Outcome | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def id(self) -> str:
+        return attempt_id(self.definition.id, self.number)
+
+
+class Ticket(Struct, omit_defaults=True):
+    """A client's request, by nonce, so that sending it again does nothing new."""
+
+    match: Match
+    lender: str = ""  # The attempt that counts it as an unfinished child.
+    user: str = ""  # Whose `last` it becomes, if it is a root.
+    answer: Admit | Refuse | Recall | Planted | None = None
+    answered_at: float = 0.0
+
+
+class Written(Struct, omit_defaults=True):
+    value: Cell
+    nonce: str
+    written_at: float
+
+
+class Ending(Struct, omit_defaults=True):
+    message: Ended
+    record: str
+    learned_at: float
+    told: list[str] = []  # Nodes that know, or to which the news is on its way.
+
+
+class Channel(Struct, omit_defaults=True):
+    sent: int = 0
+    received: int = 0
+
+
+class Letter(Struct, omit_defaults=True):
+    """A message that its receiver has not acknowledged."""
+
+    peer: str
+    number: int
+    record: str
+    message: Message | None
+    written_at: float
