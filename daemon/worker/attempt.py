@@ -1,0 +1,106 @@
+"""One attempt, from its program's start until the last of its processes is gone."""
+
+import os
+import signal
+import time
+from typing import Literal
+
+from byway.daemon.worker.orders import REASON_BYTES_MAX, Exit, Run
+from byway.daemon.worker.processes import children, reap, signal_all, with_descendants
+from byway.daemon.worker.pump import Pump
+from byway.daemon.worker.spawn import CannotStart, spawn
+from byway.protocol.errors import EXIT_SIGNAL_BASE
+
+RETRY_SECONDS = 0.05  # For a full disk, and for processes that are slow to die.
+NAP_SECONDS_MAX = 1.0  # `poll` does not count time spent suspended, and our limits do.
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Attempt:
+    def __init__(self, order: Run) -> None:
+        self._order = order
+        self.pumps = [Pump(order["stdout"]), Pump(order["stderr"])]
+        self._stopped: Literal["", "told", "overdue"] = ""
+        self._hurried = False  # Told to stop, even if too late to change how it ended.
+        self._code: int | None = None
+        self._reason = ""
+        self._pid: int | None = None
+        self._warned: set[int] = set()
+        self._kill_at: float | None = None
+        self._limit_at = None if order["limit"] is None else _now() + order["limit"]
+        try:
+            self._pid = spawn(order, self.pumps[0].writer, self.pumps[1].writer)
+        except CannotStart as failure:
+            self._code, self._reason = failure.code, failure.reason
+        for pump in self.pumps:
+            os.close(pump.writer)
+
+    @property
+    def overdue(self) -> str:
+        return self._reason if self._stopped == "overdue" else ""
+
+    def stop(self) -> None:
+        self._hurried = True
+        self._reap()
+        if self._pid and not self._stopped:
+            self._stopped = "told"
+            self._warn()
+
+    def _warn(self) -> None:
+        """TERM goes to each process once. Whatever a trap then starts has until the KILL."""
+        fresh = [pid for pid in with_descendants(children(os.getpid())) if pid not in self._warned]
+        self._warned.update(fresh)
+        signal_all(fresh, signal.SIGTERM)
+        signal_all(fresh, signal.SIGCONT)
+        if self._kill_at is None:
+            self._kill_at = _now() + self._order["grace"]
+
+    def _reap(self) -> bool:
+        ended, any_left = reap()
+        if self._pid in ended:
+            code = os.waitstatus_to_exitcode(ended[self._pid])
+            self._pid = None
+            self._code = code if code >= 0 else EXIT_SIGNAL_BASE - code
+            if code < 0 and not self._stopped:
+                self._reason = f"killed by signal {-code} ({signal.strsignal(-code)})"
+            if any_left:
+                self._warn()
+        return any_left
+
+    def patience(self) -> float | None:
+        """How long `advance` may wait if nothing happens."""
+        if any(pump.stuck for pump in self.pumps):
+            return RETRY_SECONDS
+        due = self._limit_at if self._kill_at is None else self._kill_at
+        if due is None:
+            return None
+        left = due - _now()
+        return min(left, NAP_SECONDS_MAX) if left > 0 else RETRY_SECONDS
+
+    def advance(self) -> Exit | None:
+        """Do what is due. Gives the Exit once no process and no output is left."""
+        any_left = self._reap()
+        if self._kill_at is None:
+            if self._pid and self._limit_at is not None and self._limit_at <= _now():
+                self._stopped, self._reason = "overdue", self._order["limit_reason"]
+                self._hurried = True
+                self._warn()
+        elif any_left and self._kill_at <= _now():
+            signal_all(with_descendants(children(os.getpid())), signal.SIGKILL)
+        for pump in self.pumps:
+            while pump.move(may_drop=self._hurried) and not any_left:
+                pass
+        if any_left or any(pump.stuck for pump in self.pumps):
+            return None
+        for pump in self.pumps:
+            pump.close()
+        return {
+            "code": self._code,
+            "stopped": self._stopped,
+            "reason": self._reason.encode()[:REASON_BYTES_MAX].decode(errors="ignore"),
+            "stdout": self.pumps[0].size,
+            "stderr": self.pumps[1].size,
+        }

@@ -1,0 +1,76 @@
+"""What a daemon and its workers say to each other, and what a worker leaves on disk.
+
+A worker may be older than its daemon, so keys may be added to these maps but never changed.
+"""
+
+import os
+import zlib
+from typing import Literal, NotRequired, TypedDict
+
+import msgpack
+
+from byway.protocol.errors import Malformed
+from byway.protocol.versions import PROTOCOL
+
+MARKER_BYTES = 512  # One sector, allocated in advance, so it can be written on a full disk.
+REASON_BYTES_MAX = 256
+
+
+class Run(TypedDict):
+    kind: Literal["run"]
+    attempt: str
+    argv: list[bytes]
+    env: dict[bytes, bytes]
+    cwd: bytes
+    stdin: bytes | str  # The content, or the path of a file.
+    stdout: str
+    stderr: str
+    grace: float
+    limit: float | None  # Seconds until the worker stops it, with or without a daemon.
+    limit_reason: str
+
+
+class Stop(TypedDict):
+    kind: Literal["stop"]
+
+
+class Exit(TypedDict):
+    code: int | None  # None if the program never ran.
+    stopped: Literal["", "told", "overdue"]
+    reason: str
+    stdout: int  # Sizes, by which a power cut's damage to the files shows.
+    stderr: int
+
+
+class Notice(TypedDict):
+    """From a worker: when a daemon connects, and after any change to its attempt or its output."""
+
+    protocol: int
+    pid: int
+    attempt: str  # Empty before its first.
+    overdue: NotRequired[str]
+    exit: NotRequired[Exit]
+
+
+def notice(attempt: str) -> Notice:
+    return {"protocol": PROTOCOL, "pid": os.getpid(), "attempt": attempt}
+
+
+def write_marker(descriptor: int, state: Notice) -> None:
+    """A worker's marker says what a daemon would have heard from it, had it lived."""
+    payload = msgpack.packb(state).ljust(MARKER_BYTES - 4, b"\0")
+    os.pwrite(descriptor, zlib.crc32(payload).to_bytes(4, "big") + payload, 0)
+
+
+def read_marker(path: str) -> Notice | None:
+    """None if its worker never began an attempt."""
+    with open(path, "rb") as file:
+        content = file.read(MARKER_BYTES)
+    if not content.strip(b"\0"):
+        return None
+    if zlib.crc32(content[4:]).to_bytes(4, "big") != content[:4]:
+        raise Malformed(f"{path} is damaged")
+    unpacker = msgpack.Unpacker()
+    unpacker.feed(content[4:])
+    state: Notice = unpacker.unpack()
+    return state

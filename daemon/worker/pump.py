@@ -1,0 +1,52 @@
+"""Moving one output stream from its pipe to its file.
+
+The program gets a pipe rather than the file, which `>/dev/stderr` would truncate. When the disk
+is full the pump stops reading, so the program waits and no byte is lost.
+"""
+
+import os
+
+READ_BYTES = 256 << 10
+
+
+class Pump:
+    def __init__(self, path: str) -> None:
+        self.reader, self.writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self.size = 0
+        self.at_end = False
+        self._path = path
+        self._file: int | None = None  # Made on first use: most tasks leave a stream empty.
+        self._held = b""
+
+    @property
+    def stuck(self) -> bool:
+        return bool(self._held)
+
+    def move(self, *, may_drop: bool) -> bool:
+        """Move one piece. False if there is nothing to move, or no room for it."""
+        if not self._held and not self.at_end:
+            try:
+                self._held = os.read(self.reader, READ_BYTES)
+            except BlockingIOError:
+                return False
+            self.at_end = not self._held
+        if not self._held:
+            return False
+        try:
+            if self._file is None:
+                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            while self._held:
+                written = os.write(self._file, self._held)
+                self.size += written
+                self._held = self._held[written:]
+        except OSError:
+            if not may_drop:
+                return False
+            self._held = b""
+        return True
+
+    def close(self) -> None:
+        os.close(self.reader)
+        if self._file is not None:
+            os.close(self._file)

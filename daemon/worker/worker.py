@@ -1,0 +1,119 @@
+"""A worker: runs one attempt at a time, for whichever daemon is there.
+
+Its marker is durable before the program starts. So once a worker is gone, the marker tells an
+attempt that is done from one that is lost, and both from one that never started.
+"""
+
+import os
+import select
+import socket
+
+import msgpack
+
+from byway.daemon.worker.attempt import Attempt
+from byway.daemon.worker.orders import Notice, Run, Stop, notice, write_marker
+from byway.daemon.worker.processes import become_subreaper
+from byway.protocol.frames import Deframer, frame
+
+RECEIVE_BYTES = 64 << 10
+
+
+class Line:
+    """The connection to a daemon. Sending never blocks, and only the latest notice matters."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self.socket = listener.accept()[0]
+        self.unsent = b""
+        self.closed = False
+        self._latest: Notice | None = None
+        self._deframer = Deframer()
+        self._payloads: list[bytes] = []
+
+    def tell(self, state: Notice) -> None:
+        self._latest = state
+        self.flush(socket.MSG_DONTWAIT)
+
+    def flush(self, flags: int) -> None:
+        try:
+            while self.unsent or self._latest:
+                if not self.unsent:
+                    self.unsent, self._latest = frame(msgpack.packb(self._latest)), None
+                self.unsent = self.unsent[self.socket.send(self.unsent, flags) :]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.unsent = b""  # Orders that it sent before it died may still be there to read.
+
+    def next_order(self, flags: int) -> Run | Stop | None:
+        while not self._payloads and not self.closed:
+            try:
+                data = self.socket.recv(RECEIVE_BYTES, flags)
+            except BlockingIOError:
+                return None
+            except ConnectionError:
+                data = b""
+            self._payloads = self._deframer.feed(data)
+            self.closed = not data
+        return msgpack.unpackb(self._payloads.pop(0)) if self._payloads else None
+
+
+class Worker:
+    def __init__(self, listener: socket.socket, marker: int) -> None:
+        self._listener = listener
+        self._marker = marker
+        self._child_ended = become_subreaper()
+        self._line = Line(listener)
+
+    def serve(self) -> None:
+        """Returns when there is neither an attempt nor a daemon."""
+        self._line.tell(notice(""))
+        while order := self._line.next_order(0):
+            if order["kind"] == "run":
+                state = self._run(order)
+                self._line.tell(state)
+                self._line.flush(0)
+
+    def _run(self, order: Run) -> Notice:
+        state = notice(order["attempt"])
+        write_marker(self._marker, state)
+        os.fdatasync(self._marker)
+        attempt = Attempt(order)
+        told = (0, 0, "")
+        while not (ended := attempt.advance()):
+            news = (attempt.pumps[0].size, attempt.pumps[1].size, attempt.overdue)
+            if attempt.overdue:
+                state["overdue"] = attempt.overdue
+            if news != told:
+                told = news
+                self._line.tell(state)
+            if self._line.next_order(socket.MSG_DONTWAIT):
+                attempt.stop()  # There is no other order while it runs.
+            else:
+                self._wait(attempt, state)
+        state = notice(order["attempt"])
+        state["exit"] = ended
+        try:
+            write_marker(self._marker, state)
+        except OSError:
+            pass  # If the daemon does not hear it either, the attempt counts as lost.
+        return state
+
+    def _wait(self, attempt: Attempt, state: Notice) -> None:
+        line, poller = self._line, select.poll()
+        poller.register(self._child_ended, select.POLLIN)
+        if line.closed:
+            poller.register(self._listener, select.POLLIN)
+        else:
+            poller.register(line.socket, select.POLLIN | (select.POLLOUT if line.unsent else 0))
+        for pump in attempt.pumps:
+            if not (pump.at_end or pump.stuck):
+                poller.register(pump.reader, select.POLLIN)
+        seconds = attempt.patience()
+        for descriptor, _ in poller.poll(None if seconds is None else seconds * 1000):
+            if descriptor == self._child_ended:
+                os.read(descriptor, 4096)
+            elif descriptor == self._listener.fileno():
+                line.socket.close()
+                self._line = Line(self._listener)
+                self._line.tell(state)
+        self._line.flush(socket.MSG_DONTWAIT)
