@@ -9,7 +9,6 @@ from byway.protocol.records import Record
 from byway.protocol.tasks import Count, Data, Id, State
 
 Stream = Literal["stdout", "stderr"]
-LISTING_TASKS_MAX = 1000  # For each page of a Listing.
 
 
 class Failure(Tagged):
@@ -80,7 +79,7 @@ class ListTasks(Tagged):
 class Listing(Tagged):
     tasks: list[TaskReport]
     next: int | None = None
-    guests: list[TaskReport] = []  # Attempts running here for other owners, on the first page.
+    guests: list[TaskReport] = []  # On the first page: attempts here whose owners are away.
 
 
 class ReadRecords(Tagged):
@@ -98,7 +97,7 @@ class Page(Tagged):
 
 
 class Cursor(Struct, frozen=True, omit_defaults=True):
-    """How much of a task's output a reader has."""
+    """How much of a task's output a reader has. Attempt 0 skips to the verdict."""
 
     attempt: Count = 1
     stdout: Count = 0

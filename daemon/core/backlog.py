@@ -6,7 +6,7 @@ since ending work is safe whether or not anyone remembers why.
 
 from msgspec.structs import replace
 
-from byway.daemon.core.events import Effect, Respond, Signal, Step, Transmit
+from byway.daemon.core.events import Effect, Respond, Signal, Start, Step, Transmit
 from byway.daemon.core.tables import Archive
 from byway.protocol.messages import Ended
 from byway.protocol.records import Record, Row, Shelf
@@ -51,6 +51,8 @@ class Backlog:
                     urgent.append(Transmit(peer, Halt(ended)))
                 case Transmit(_, Load() | Asking()) | Respond(needs_commit=False):
                     urgent.append(effect)
+                case Start(recovered=True):
+                    urgent.append(effect)  # An earlier life committed it.
                 case Transmit():
                     pass  # As good as lost on the wire: the outbox will send it again.
                 case Respond(nonce, Cancelling() as answer):

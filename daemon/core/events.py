@@ -55,10 +55,11 @@ class Exited(Struct):
 
 
 class Collected(Struct):
-    """The blobs of a remote attempt's outcome are durable here."""
+    """The blobs of a remote attempt's outcome are durable here, or never will be."""
 
     task: str
     number: int
+    problem: str = ""
 
 
 class Delivered(Struct):

@@ -178,7 +178,10 @@ class Owner:
         task = self._tasks.open.get(event.task)
         if task and task.phase is Phase.COLLECTING and len(task.tries) == event.number:
             assert task.tries[-1].outcome
-            self._end_attempt(task, task.tries[-1].outcome, heard=True)
+            if event.problem:
+                self._abandon(task, event.problem)
+            else:
+                self._end_attempt(task, task.tries[-1].outcome, heard=True)
 
     def _follow(self, task: Owned) -> None:
         current = task.current

@@ -1,0 +1,21 @@
+"""Waking the readers that wait for news of a task or a peer, so that none has to poll."""
+
+import trio
+
+
+class Bells:
+    def __init__(self) -> None:
+        self._lots: dict[str, trio.lowlevel.ParkingLot] = {}
+
+    def ring(self, key: str) -> None:
+        if lot := self._lots.pop(key, None):
+            lot.unpark_all()
+
+    async def wait(self, key: str) -> None:
+        """Until the next ring. There is no checkpoint first, so a check just before is safe."""
+        lot = self._lots.setdefault(key, trio.lowlevel.ParkingLot())
+        try:
+            await lot.park()
+        finally:
+            if not lot and self._lots.get(key) is lot:
+                del self._lots[key]

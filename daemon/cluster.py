@@ -1,0 +1,72 @@
+"""The daemon's way to every node, itself included, whether or not it is in a cluster."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from byway.daemon.bells import Bells
+from byway.daemon.core.events import Arrived, PeerDown, PeerUp
+from byway.daemon.engine import Engine
+from byway.protocol.errors import BywayError, Malformed, Unreachable
+from byway.protocol.queries import Answer, Failure, Query
+from byway.protocol.tasks import Member
+from byway.protocol.traffic import Traffic
+
+if TYPE_CHECKING:
+    from byway.peers.mesh import Mesh
+
+T = TypeVar("T")
+MEMBERSHIP = "membership"  # The bell that rings when a peer comes up.
+
+
+class Cluster:
+    """Also the mesh's listener."""
+
+    reads: Callable[[Query], Awaitable[Answer]]  # Set once wired, since reads in turn need us.
+
+    def __init__(self, engine: Engine, bells: Bells) -> None:
+        self.me = engine.life.node
+        self.mesh: Mesh | None = None
+        self.alive: set[str] = set()
+        self._engine = engine
+        self._bells = bells
+
+    def peer_up(self, member: Member) -> None:
+        self.alive.add(member.id)
+        self._engine.post(PeerUp(member))
+        self._bells.ring(MEMBERSHIP)
+
+    def peer_down(self, node_id: str) -> None:
+        self.alive.discard(node_id)
+        self._engine.post(PeerDown(node_id))
+
+    async def traffic(self, node_id: str, batch: list[Traffic]) -> None:
+        for item in batch:
+            self._engine.post(Arrived(node_id, item))
+        await self._engine.wait_for_room()
+
+    async def answer(self, node_id: str, query: Query) -> Answer:
+        return await self.reads(query)
+
+    def send(self, node: str, traffic: Traffic) -> None:
+        if self.mesh:
+            self.mesh.send(node, traffic)
+
+    async def wait_for(self, node: str) -> None:
+        while node != self.me and node not in self.alive:
+            await self._bells.wait(MEMBERSHIP)
+
+    async def relay(self, node: str, query: Query) -> Answer:
+        if node == self.me:
+            return await self.reads(query)
+        if not self.mesh or node not in self.alive:
+            name = self._engine.node.context.name_of(node)
+            raise Unreachable(f"{name} is unreachable", "see `byway peers`")
+        return await self.mesh.call(node, query)
+
+    async def ask(self, node: str, query: Query, expected: type[T]) -> T:
+        answer = await self.relay(node, query)
+        if isinstance(answer, Failure):
+            raise (Unreachable if answer.transient else BywayError)(answer.message, answer.hint)
+        if not isinstance(answer, expected):
+            raise Malformed(f"a node answered with an unexpected {type(answer).__name__}")
+        return answer

@@ -1,0 +1,138 @@
+"""The one loop that changes anything: drain the inbox, decide, commit, and only then act."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+
+import trio
+
+from byway.daemon.bells import Bells
+from byway.daemon.clock import Clock
+from byway.daemon.core.backlog import Backlog
+from byway.daemon.core.events import Called, Delivered, Disk, DiskState, Effect, Event, Respond
+from byway.daemon.core.node import Node
+from byway.journal.writer import CannotWrite, Journal, Life
+from byway.protocol.errors import Unreachable
+from byway.protocol.records import Shelf
+
+INBOX_EVENTS_MAX = 4096  # When full, links stop being read.
+INLINE_COMMIT_SECONDS_MAX = 0.02  # A slower disk is written from a thread, so heartbeats go on.
+RECOMMIT_SECONDS = 0.25
+RESERVE_BYTES_MAX = 32 << 20  # With less free, or under a twentieth of the disk, take no new work.
+WALL_DRIFT_SECONDS_MAX = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(
+        self, node: Node, backlog: Backlog, journal: Journal, clock: Clock, life: Life, bells: Bells
+    ) -> None:
+        self.node = node
+        self.clock = clock
+        self.life = life
+        self._backlog = backlog
+        self._journal = journal
+        self._bells = bells
+        self._life_saved = False
+        self._inbox: list[Event] = []
+        self._arrived = trio.Event()
+        self._drained = trio.lowlevel.ParkingLot()
+        self._callers: dict[str, list[trio.MemorySendChannel[Respond | None]]] = {}
+        self._commit_seconds = 0.0
+        self._recommit_at: float | None = None  # Set while the disk refuses.
+
+    def post(self, event: Event) -> None:
+        self._inbox.append(event)
+        self._arrived.set()
+
+    async def wait_for_room(self) -> None:
+        while len(self._inbox) >= INBOX_EVENTS_MAX:
+            await self._drained.park()
+
+    async def call(self, event: Called | Delivered) -> Respond:
+        sender, receiver = trio.open_memory_channel[Respond | None](1)
+        callers = self._callers.setdefault(event.nonce, [])
+        callers.append(sender)
+        self.post(event)
+        try:
+            response = await receiver.receive()
+        finally:
+            callers.remove(sender)
+            if not callers and self._callers.get(event.nonce) is callers:
+                del self._callers[event.nonce]
+        if response is None:
+            raise self.no_room()
+        return response
+
+    def no_room(self) -> Unreachable:
+        return Unreachable(
+            f"the disk of {self.life.name} is full", "make room there, and this goes on by itself"
+        )
+
+    def _respond(self, nonce: str, response: Respond | None) -> None:
+        for sender in self._callers.pop(nonce, []):
+            sender.send_nowait(response)
+
+    async def run(self, perform: Callable[[Effect], None]) -> None:
+        while True:
+            with trio.move_on_after(max(0.0, self.node.next_due() - self.clock.now())):
+                await self._arrived.wait()
+            await self.step(perform)
+
+    async def step(self, perform: Callable[[Effect], None]) -> None:
+        batch, self._inbox, self._arrived = self._inbox, [], trio.Event()
+        self._drained.unpark_all()
+        if (disk := self.disk_state()) != self.node.context.disk:
+            log.warning("the disk is %s", disk)
+            batch.insert(0, Disk(disk))
+        self._backlog.add(self.node.handle(batch, self.clock.now(), time.time()))
+        committed = await self._commit()
+        if committed:
+            for shelf, key in self._backlog.rows:
+                if shelf is Shelf.TASKS:
+                    self._bells.ring(key)
+        for effect in self._backlog.committed() if committed else self._backlog.refused():
+            if isinstance(effect, Respond):
+                self._respond(effect.nonce, effect)
+            else:
+                perform(effect)
+        if not committed:
+            for event in batch:
+                if isinstance(event, Called):
+                    self._respond(event.nonce, None)
+
+    @property
+    def stalled(self) -> bool:
+        return self._recommit_at is not None
+
+    def disk_state(self) -> DiskState:
+        if self.stalled:
+            return "full"
+        disk = os.statvfs(self._journal.path)
+        reserve = min(RESERVE_BYTES_MAX, disk.f_blocks * disk.f_frsize // 20)
+        return "low" if disk.f_bavail * disk.f_frsize < reserve else "ok"
+
+    async def _commit(self) -> bool:
+        backlog, started = self._backlog, self.clock.now()
+        if abs(time.time() - started - self.life.wall_offset) > WALL_DRIFT_SECONDS_MAX:
+            self.life.wall_offset, self._life_saved = time.time() - started, False
+        if self._life_saved and not (backlog.records or backlog.rows):
+            return True
+        if self._recommit_at is not None and started < self._recommit_at:
+            return False
+        work = (backlog.records, backlog.rows.values(), None if self._life_saved else self.life)
+        try:
+            if self._commit_seconds > INLINE_COMMIT_SECONDS_MAX:
+                await trio.to_thread.run_sync(self._journal.commit, *work)
+            else:
+                self._journal.commit(*work)
+        except CannotWrite as error:
+            if not self.stalled:
+                log.error("%s; holding everything but stops until it can be", error.message)
+            self._recommit_at = self.clock.now() + RECOMMIT_SECONDS
+            return False
+        self._commit_seconds = self.clock.now() - started
+        self._life_saved, self._recommit_at = True, None
+        return True

@@ -1,0 +1,90 @@
+"""Taking charge of a node's folder, after making sure that its journal can be believed."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import socket
+import sys
+import time
+
+from byway.files.blobs import read_piece, size_of
+from byway.files.home import Home, sync, write_durably
+from byway.journal.schema import Damaged
+from byway.journal.writer import Journal
+from byway.protocol.errors import BywayError
+
+CHECKED_AT_START_BYTES_MAX = 64 << 20  # A larger journal's damage shows when it is read.
+SHEBANG_BYTES_MAX = 127
+LOCK_TRIES = 10
+PROGRAMS = {"byway": "main", "delegate": "delegate", "gather": "gather"}
+RESTORE_HINT = (
+    "if it is a backup and the original node is gone for good, run `byway daemon --restored`"
+)
+
+
+class Taken(BywayError):
+    """Another daemon has the folder."""
+
+
+def claim(home: Home) -> None:
+    """The folder is ours until this process ends."""
+    home.prepare()
+    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    for _ in range(LOCK_TRIES):  # A client takes the lock for an instant to see if it is free.
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            time.sleep(0.02)
+    else:
+        raise Taken(
+            f"a daemon is already running in {home.path}",
+            "stop it with `byway down`, or set BYWAY_HOME to another folder for a second node",
+        )
+    for folder in (home.bin, home.blobs, home.spool, home.work, home.workers):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    sync(home.path)
+    for name, module in PROGRAMS.items():
+        _write_program(f"{home.bin}/{name}", module)
+
+
+def _write_program(path: str, module: str) -> None:
+    """Tasks get our programs without the rest of our environment, and whatever theirs holds."""
+    header = f"#!{sys.executable} -EP"
+    if " " in sys.executable or len(os.fsencode(header)) > SHEBANG_BYTES_MAX:
+        header = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -EP \"$0\" \"$@\"\n' '''"
+    script = os.fsencode(f"{header}\nfrom byway.cli.{module} import main\n\nmain()\n")
+    if read_piece(path, 0) != script:
+        write_durably(path, script, mode=0o755)
+
+
+def _this_machine() -> str:
+    name = read_piece("/etc/machine-id", 0).strip() or socket.gethostname().encode()
+    return hashlib.sha256(b"byway " + name).hexdigest()[:32]  # The id itself is confidential.
+
+
+def open_journal(home: Home, *, restored: bool) -> Journal:
+    """Refuses a journal that may have missed something, since it would run work twice."""
+    stamped = read_piece(home.machine, 0).decode(errors="replace").split()
+    machine, life = stamped if len(stamped) == 2 and not restored else ("", "")
+    if machine and machine != _this_machine():
+        raise BywayError(
+            f"{home.path} was copied from another machine",
+            f"give each machine its own folder with `byway join`; {RESTORE_HINT}",
+        )
+    if life and not size_of(home.journal):
+        raise Damaged(home.journal, "it is missing or empty")
+    if not os.path.exists(home.journal):
+        write_durably(home.journal, b"")  # For its mode, which SQLite gives to its other files.
+    journal = Journal(home.journal)
+    if restored or size_of(home.journal) <= CHECKED_AT_START_BYTES_MAX:
+        journal.check_whole()
+    if life and not journal.has_life(life):
+        raise BywayError(f"{home.journal} is older than the rest of its folder", RESTORE_HINT)
+    return journal
+
+
+def stamp(home: Home, life: str) -> None:
+    """Note that the journal, on this machine, has reached this life."""
+    write_durably(home.machine, f"{_this_machine()} {life}\n".encode())

@@ -1,0 +1,39 @@
+"""From what a worker reports, and the files that it leaves, to an attempt's Outcome."""
+
+from byway.daemon.worker.orders import Exit
+from byway.files.blobs import Blobs
+from byway.protocol.tasks import Data, Outcome, State
+from byway.protocol.text import clip
+
+ERROR_CHARS_MAX = 200
+ERROR_SEARCH_BYTES = 4096
+LOST_HINT = "it may have run; `byway logs` shows how far it got, and `byway resume` runs it again"
+
+
+def outcome_of(ended: Exit | None, stdout: Data, stderr: Data, blobs: Blobs, node: str) -> Outcome:
+    """`ended` is None if the worker vanished."""
+    if ended is None:
+        reason = f"its worker on {node} was killed, or {node} went down"
+        return Outcome(State.LOST, None, reason, LOST_HINT, "", stdout, stderr)
+    if (stdout.size, stderr.size) != (ended["stdout"], ended["stderr"]):
+        reason = f"it exited with {ended['code']}, but {node} went down before saving its output"
+        return Outcome(State.LOST, None, reason, LOST_HINT, "", stdout, stderr)
+    if ended["stopped"]:
+        state = State.TIMED_OUT if ended["stopped"] == "overdue" else State.CANCELLED
+    else:
+        state = State.SUCCEEDED if ended["code"] == 0 else State.FAILED
+    error = _telling_line(stderr, blobs) if state is State.FAILED else ""
+    return Outcome(state, ended["code"], ended["reason"], "", error, stdout, stderr)
+
+
+def _telling_line(stderr: Data, blobs: Blobs) -> str:
+    """The first line; but a Python traceback says what went wrong in its last."""
+
+    def lines(offset: int) -> list[str]:
+        text = blobs.read(stderr, offset, ERROR_SEARCH_BYTES).decode(errors="replace")
+        return [line.strip() for line in text.splitlines() if line.strip()] or [""]
+
+    line = lines(0)[0]
+    if line == "Traceback (most recent call last):":
+        line = lines(max(0, stderr.size - ERROR_SEARCH_BYTES))[-1]
+    return clip(line, ERROR_CHARS_MAX)

@@ -1,0 +1,98 @@
+"""The core's rows as people and scripts see them."""
+
+from byway.daemon.core.context import Context
+from byway.daemon.core.lifecycle import state_of
+from byway.daemon.core.placement import Need, suits
+from byway.daemon.core.rows import Hosted, Owned, Phase, Try
+from byway.protocol.ids import short
+from byway.protocol.queries import AttemptReport, TaskReport, Verdict
+from byway.protocol.readable import timestamp
+from byway.protocol.tasks import Outcome, State, Task
+from byway.protocol.text import clip, format_duration
+
+COMMAND_CHARS_MAX = 4096  # The journal has the rest.
+
+
+def _time(wall: float | None) -> str | None:
+    return None if wall is None else timestamp(wall)
+
+
+def _report(task: Task, context: Context, attempts: list[AttemptReport]) -> TaskReport:
+    return TaskReport(
+        id=task.id,
+        run=task.run,
+        parent=task.parent,
+        name=task.name,
+        key=task.spec.key or None,
+        command=clip(task.spec.command, COMMAND_CHARS_MAX),
+        user=task.user,
+        input=None,
+        state=State.RUNNING,
+        exit_code=None,
+        reason=None,
+        error=None,
+        node=attempts[-1].node if attempts else None,
+        owner=context.name_of(task.owner),
+        submitted=None,
+        usage=None,
+        attempts=attempts,
+    )
+
+
+def report_owned(task: Owned, context: Context) -> TaskReport:
+    def attempt(one: Try) -> AttemptReport:
+        state = one.outcome.state if one.outcome else state_of(task)
+        node = context.name_of(one.node)
+        return AttemptReport(one.number, node, state, _time(one.started), _time(one.ended))
+
+    report = _report(task.definition, context, [attempt(one) for one in task.tries])
+    report.state = state_of(task)
+    report.submitted = _time(task.submitted)
+    if outcome := task.outcome:
+        report.exit_code = outcome.exit_code
+        report.reason, report.error = outcome.reason or None, outcome.error or None
+    else:
+        report.reason = _waiting_for(task, context) or None
+    if task.seed:
+        report.node = task.seed.node or None
+    return report
+
+
+def report_hosted(attempt: Hosted, context: Context) -> TaskReport:
+    started = _time(attempt.started)
+    running = AttemptReport(attempt.number, context.me.name, State.RUNNING, started, None)
+    return _report(attempt.definition, context, [running])
+
+
+def _waiting_for(task: Owned, context: Context) -> str:
+    if task.stopping:
+        return f"stopping: {task.stopping.reason}"
+    if task.current:
+        name = context.name_of(task.current.node)
+        if not context.reachable(task.current.node):
+            return f"waiting for {name}, which is unreachable"
+        return f"copying its output from {name}" if task.phase is Phase.COLLECTING else ""
+    if task.phase is Phase.CHARGING:
+        return f"waiting for {context.name_of(task.unpaid[-1].node)} to count it against a limit"
+    if task.phase is Phase.BACKING_OFF:
+        return f"retrying in {format_duration(max(0.0, task.retry_at - context.now))}"
+    need = Need.of(task.definition.spec)
+    suitable = [member for member in context.members() if suits(member, need)]
+    if any(context.reachable(member.id) for member in suitable):
+        return "waiting for a free slot"
+    return "waiting for a node that suits it to come back"
+
+
+def describe(outcome: Outcome) -> str:
+    """As the end of a sentence about a task or an attempt."""
+    words = {State.FAILED: "failed", State.TIMED_OUT: "timed out", State.SUCCEEDED: "succeeded"}
+    happened = words.get(outcome.state, f"was {outcome.state}")
+    return f"{happened}: {outcome.reason or f'exit code {outcome.exit_code}'}"
+
+
+def verdict_of(task: Owned, outcome: Outcome, context: Context) -> Verdict:
+    report = report_owned(task, context)
+    where = f" on {report.node}" if report.node else ""
+    # A program that merely exits with an error has said why itself.
+    remark = f"task {short(report.id)}{where} {describe(outcome)}" if outcome.reason else ""
+    return Verdict(outcome.status, report, remark, outcome.hint)

@@ -1,0 +1,192 @@
+"""Carries out the core's Start, Signal and Retire: one trio task for each attempt.
+
+An attempt goes to a second worker only on proof that the first never began it.
+"""
+
+import logging
+from dataclasses import dataclass, field
+
+import trio
+
+from byway.daemon.bells import Bells
+from byway.daemon.core.events import Exited, Overdue, Start
+from byway.daemon.engine import Engine
+from byway.daemon.outcomes import outcome_of
+from byway.daemon.pool import Pool, WorkerHandle
+from byway.daemon.transfers import Transfers, until_it_works
+from byway.daemon.worker.orders import Exit, Notice
+from byway.daemon.worker.processes import kill_marked
+from byway.daemon.workspace import Workspaces, remove_tree, spool_path
+from byway.files.blobs import Blobs
+from byway.files.home import Home, parent_pid
+from byway.protocol.errors import BywayError
+from byway.protocol.ids import attempt_id
+from byway.protocol.tasks import Outcome, State
+
+WORKER_FAILURES_MAX = 32  # Workers that die before they begin one attempt. Then it is refused.
+SURVEY_SECONDS = 5.0  # How long clients are kept waiting for an earlier life's workers to answer.
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Job:
+    start: Start
+    id: str
+    worker: WorkerHandle | None = None
+    heard: Notice | None = None
+    adopted: bool = False
+    stop: trio.Event = field(default_factory=trio.Event)
+    retired: trio.Event = field(default_factory=trio.Event)
+    preparing: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+
+class Runner:
+    def __init__(
+        self,
+        home: Home,
+        nursery: trio.Nursery,
+        engine: Engine,
+        pool: Pool,
+        workspaces: Workspaces,
+        transfers: Transfers,
+        bells: Bells,
+    ) -> None:
+        self._home = home
+        self._nursery = nursery
+        self._engine = engine
+        self._pool = pool
+        self._workspaces = workspaces
+        self._transfers = transfers
+        self._bells = bells
+        self._jobs: dict[str, Job] = {}
+        self._attempts_by_pid: dict[int, str] = {}
+        self._surveyed = trio.Event()
+        self._marker_damaged = False
+
+    def start(self, start: Start) -> None:
+        job = Job(start, attempt_id(start.definition.id, start.number))
+        self._jobs[job.id] = job
+        self._nursery.start_soon(self._conduct, job)
+
+    def signal(self, attempt: str) -> None:
+        if job := self._jobs.get(attempt):
+            job.stop.set()
+            job.preparing.cancel()
+
+    def retire(self, attempt: str) -> None:
+        self._jobs[attempt].retired.set()
+
+    def is_running(self, attempt: str) -> bool:
+        return attempt in self._jobs
+
+    def attempt_above(self, pid: int) -> str | None:
+        """The attempt that a process is part of. Workers adopt orphans, so none gets away."""
+        while self._attempts_by_pid and pid > 1:
+            if pid in self._attempts_by_pid:
+                return self._attempts_by_pid[pid]
+            pid = parent_pid(pid)
+        return None
+
+    async def survey(self) -> None:
+        """Match the workers of an earlier life with the attempts that were recovered."""
+        self._nursery.start_soon(self._survey, self._pool.leftovers())
+        with trio.move_on_after(SURVEY_SECONDS):
+            await self._surveyed.wait()
+
+    async def _survey(self, workers: list[WorkerHandle]) -> None:
+        stale = self._workspaces.attempts() - self._jobs.keys()
+        async with trio.open_nursery() as nursery:
+            for worker in workers:
+                nursery.start_soon(self._identify, worker)
+        self._surveyed.set()
+        for attempt in sorted(stale):
+            await self._clear(attempt)
+
+    async def _identify(self, worker: WorkerHandle) -> None:
+        heard = await worker.listen()
+        self._marker_damaged |= worker.damaged
+        if heard and (job := self._jobs.get(heard["attempt"])) and job.start.recovered:
+            job.worker, job.heard, job.adopted = worker, heard, True
+            if worker.alive:
+                self._attempts_by_pid[worker.pid] = job.id
+            return
+        if heard and heard["attempt"] and worker.alive:
+            await worker.send({"kind": "stop"})  # The journal was restored from before its start.
+        worker.dismiss()
+
+    async def _conduct(self, job: Job) -> None:
+        try:
+            outcome = await self._run(job)
+        except BywayError as error:
+            outcome = Outcome(State.REFUSED, reason=error.message, hint=error.hint)
+        self._engine.post(Exited(job.id, outcome))
+        await job.retired.wait()
+        del self._jobs[job.id]
+        self._bells.ring(job.start.definition.id)
+        if job.worker:
+            self._pool.release(job.worker, reusable=not job.adopted)
+        await self._clear(job.id)
+
+    async def _clear(self, attempt: str) -> None:
+        for folder in self._workspaces.clear(attempt):
+            await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
+
+    async def _run(self, job: Job) -> Outcome:
+        if job.start.recovered:
+            await self._surveyed.wait()
+            if job.worker:
+                return await self._conclude(job, await self._attend(job, job.worker))
+            if self._marker_damaged:
+                return await self._conclude(job, None)
+        task = job.start.definition
+        with job.preparing:
+            await self._transfers.fetch(task.spec.stdin, task.owner)
+            await until_it_works(self._prepare, job)
+        for _ in range(WORKER_FAILURES_MAX):
+            if job.stop.is_set():
+                return Outcome(State.CANCELLED)
+            job.worker = worker = await until_it_works(self._pool.acquire)
+            self._attempts_by_pid[worker.pid] = job.id
+            await worker.send(self._workspaces.order(job.start, self._engine.clock.now()))
+            ended = await self._attend(job, worker)
+            if job.heard or worker.damaged:
+                return await self._conclude(job, ended)
+            worker.dismiss()
+        raise BywayError(f"workers on {self._engine.life.name} keep dying", f"see {self._home.log}")
+
+    async def _prepare(self, job: Job) -> None:
+        self._workspaces.prepare(job.id)
+
+    async def _attend(self, job: Job, worker: WorkerHandle) -> Exit | None:
+        """Listen until the attempt or the worker ends. `job.heard` shows whether it began."""
+
+        async def pass_on_stop() -> None:
+            await job.stop.wait()
+            await worker.send({"kind": "stop"})
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pass_on_stop)
+            overdue = False
+            while True:
+                if job.heard and "overdue" in job.heard and not overdue:
+                    overdue = True
+                    self._engine.post(Overdue(job.id, job.heard["overdue"]))
+                if not worker.alive or (job.heard and "exit" in job.heard):
+                    break
+                if (heard := await worker.listen()) and heard["attempt"] == job.id:
+                    job.heard = heard
+                    if "exit" not in heard:
+                        self._bells.ring(job.start.definition.id)
+            nursery.cancel_scope.cancel()
+        self._attempts_by_pid.pop(worker.pid, None)
+        return job.heard.get("exit") if job.heard else None
+
+    async def _conclude(self, job: Job, ended: Exit | None) -> Outcome:
+        if ended is None:
+            log.warning("attempt %s is lost: its worker is gone", job.id)
+            marks = {b"=".join(entry) for entry in self._workspaces.marks(job.start).items()}
+            await trio.to_thread.run_sync(kill_marked, marks)
+        stdout = await self._transfers.seal(spool_path(self._home, job.id, "stdout"))
+        stderr = await self._transfers.seal(spool_path(self._home, job.id, "stderr"))
+        return outcome_of(ended, stdout, stderr, Blobs(self._home), self._engine.life.name)

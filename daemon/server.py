@@ -1,0 +1,126 @@
+"""The local socket. Whatever a client does wrong costs it its own connection, and nothing else."""
+
+import logging
+import socket
+import struct
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+import trio
+
+from byway.daemon.lines import Line
+from byway.daemon.workspace import user_name
+from byway.protocol.codec import Decoder, encode
+from byway.protocol.errors import BywayError, Malformed, Unreachable
+from byway.protocol.queries import Failure
+from byway.protocol.requests import ClientRequest, Greeting, Reply
+from byway.protocol.versions import PROTOCOL, RELEASE
+
+CLIENTS_MAX = 4096  # Further ones wait to be accepted.
+GREETING_SECONDS = 10.0  # For a new connection to say something.
+SILENCE_SECONDS = 300.0  # Between an answer and the next request.
+
+log = logging.getLogger(__name__)
+_decode_greeting = Decoder[Greeting](Greeting)
+_decode_request = Decoder[ClientRequest](ClientRequest)
+
+
+@dataclass
+class Client:
+    pid: int
+    user: str
+    _line: Line
+    _payloads: trio.MemoryReceiveChannel[bytes]
+
+    async def send(self, reply: Reply) -> None:
+        await self._line.send(encode(reply))
+
+    async def hang_up(self, error: BywayError) -> NoReturn:
+        """Refuse a request whose remaining frames are not worth reading."""
+        await self.send(_failure(error))
+        raise Malformed("the request was refused")
+
+    async def _payload(self, seconds: float) -> bytes:
+        with trio.move_on_after(seconds):
+            return await self._payloads.receive()
+        raise Malformed(f"the client said nothing for {seconds:.0f} s")
+
+    async def greet(self) -> None:
+        theirs = _decode_greeting(await self._payload(GREETING_SECONDS)).protocol
+        if theirs != PROTOCOL:
+            raise Malformed(
+                f"this client speaks protocol {theirs}, and the daemon ({RELEASE}) {PROTOCOL}",
+                "restart the daemon from the same release as the client",
+            )
+
+    async def receive(self) -> ClientRequest:
+        return _decode_request(await self._payload(SILENCE_SECONDS))
+
+
+Service = Callable[[Client, ClientRequest], Awaitable[None]]
+
+
+async def serve_clients(listening: socket.socket, service: Service) -> None:
+    listener = trio.socket.from_stdlib_socket(listening)
+    room = trio.Semaphore(CLIENTS_MAX)
+
+    async def serve(connection: trio.socket.SocketType) -> None:
+        with connection:
+            await _converse(connection, service)
+        room.release()
+
+    async with trio.open_nursery() as nursery:
+        while True:
+            await room.acquire()
+            try:
+                nursery.start_soon(serve, (await listener.accept())[0])
+            except OSError as error:
+                log.warning("cannot accept a client: %s", error.strerror)
+                room.release()
+                await trio.sleep(1)
+
+
+async def _converse(connection: trio.socket.SocketType, service: Service) -> None:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, uid, _ = struct.unpack("iII", credentials)
+    line = Line(connection)
+    sender, payloads = trio.open_memory_channel[bytes](2)
+    client = Client(pid, user_name(uid), line, payloads)
+    problem: Malformed | None = None
+
+    async def answer_requests() -> None:
+        nonlocal problem
+        try:
+            await client.greet()
+            while True:
+                await _answer(client, await client.receive(), service)
+        except Malformed as error:
+            problem = error
+            nursery.cancel_scope.cancel()
+
+    # Reading goes on beside a long request, so that a client's leaving ends its wait.
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(answer_requests)
+        try:
+            while (payload := await line.receive()) is not None:
+                await sender.send(payload)
+        except Malformed as error:
+            problem = error
+        nursery.cancel_scope.cancel()
+    if problem:
+        with trio.move_on_after(1):
+            await client.send(_failure(problem))
+
+
+async def _answer(client: Client, request: ClientRequest, service: Service) -> None:
+    try:
+        await service(client, request)
+    except Malformed:
+        raise
+    except BywayError as error:
+        await client.send(_failure(error))
+
+
+def _failure(error: BywayError) -> Failure:
+    return Failure(error.message, error.hint, transient=isinstance(error, Unreachable))

@@ -1,0 +1,21 @@
+"""What a Spec must satisfy beyond its types, so that any executor can start it."""
+
+from byway.protocol.errors import BywayError
+from byway.protocol.limits import COMMAND_BYTES_MAX
+from byway.protocol.tasks import Spec
+
+
+def check_spec(spec: Spec) -> None:
+    names = [name.encode() for name in spec.env]
+    words = [*spec.argv, *names, *spec.env.values(), spec.cwd]
+    if (size := sum(len(word) + 1 for word in words)) > COMMAND_BYTES_MAX:
+        raise BywayError(
+            f"the command and its environment are {size} bytes; the limit is {COMMAND_BYTES_MAX}",
+            "pass large input with --stdin",
+        )
+    if any(b"\0" in word for word in words):
+        raise BywayError("a command cannot hold a NUL byte", "pass binary input with --stdin")
+    if not spec.argv[0]:
+        raise BywayError("the command's name is empty", "check the first word after `--`")
+    if any(not name or b"=" in name for name in names):
+        raise BywayError("a variable's name is empty or holds `=`", "write --env NAME=VALUE")
