@@ -63,3 +63,15 @@ def run_program(program: Callable[[], int]) -> NoReturn:
         remark(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         status = EXIT_REFUSED
     os._exit(status)  # Tearing the interpreter down would take a third of `delegate`'s time.
+
+
+def write_all(descriptor: int, content: bytes) -> None:
+    """Unbuffered, and also to a descriptor that another program has made non-blocking."""
+    view = memoryview(content)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:
+            import select
+
+            select.select([], [descriptor], [])

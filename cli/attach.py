@@ -1,0 +1,83 @@
+"""Showing a task's output as if it were our own, and ending as it ends. On `delegate`'s path."""
+
+from __future__ import annotations
+
+from byway.cli.terminal import print_json, remark, write_all
+from byway.client.session import Session, Watcher
+from byway.files.home import Home
+from byway.protocol.errors import EXIT_REFUSED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from byway.client.connection import Map
+
+JSON_OUTPUT_BYTES_MAX = 64 << 20  # Of each stream. The rest is left to `byway logs`.
+
+
+class Screen:
+    """Passes output straight on, or keeps it for the task's JSON."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        self._kept = {"stdout": bytearray(), "stderr": bytearray()} if as_json else None
+
+    def show(self, output: Map) -> None:
+        for descriptor, stream in enumerate(("stdout", "stderr"), 1):
+            if self._kept is None:
+                write_all(descriptor, output.get(stream, b""))
+            elif len(self._kept[stream]) <= JSON_OUTPUT_BYTES_MAX:
+                self._kept[stream] += output.get(stream, b"")
+        if "remark" in output:
+            remark(output["remark"])
+
+    def close(self, report: Map) -> None:
+        if self._kept is None:
+            return
+        import base64
+
+        report["truncated"] = any(len(kept) > JSON_OUTPUT_BYTES_MAX for kept in self._kept.values())
+        for stream, kept in self._kept.items():
+            del kept[JSON_OUTPUT_BYTES_MAX:]
+            report[stream] = kept.decode(errors="replace")
+            if report[stream].encode() != kept:
+                report[f"{stream}_base64"] = base64.b64encode(kept).decode()
+        print_json(report)
+
+
+def attach(home: Home, match: Map, *, as_json: bool, cancel_on_interrupt: bool) -> int:
+    session = Session(home, remark)
+    return follow(session, match, as_json=as_json, cancel_on_interrupt=cancel_on_interrupt)
+
+
+def follow(session: Session, match: Map, *, as_json: bool, cancel_on_interrupt: bool) -> int:
+    screen, watcher = Screen(as_json=as_json), Watcher(session, match, wait=True)
+    while True:
+        try:
+            screen.show(output := watcher.next())
+        except KeyboardInterrupt:
+            if not cancel_on_interrupt:
+                raise
+            cancel_on_interrupt = False
+            if not cancel(session, {"match": match}):
+                return EXIT_REFUSED
+            continue
+        if verdict := output.get("verdict"):
+            screen.close(verdict["report"])
+            if "remark" in verdict:
+                remark(verdict["remark"], verdict.get("hint", ""))
+            return int(verdict["status"])
+
+
+def cancel(session: Session, which: Map) -> Map | None:
+    """Cancel by `match` or by `nonce`. Gives the match if there will be an outcome to wait for."""
+    session.disconnect()
+    answer = session.call({"kind": "cancel", **which})
+    if not answer.get("recorded", True):
+        remark(
+            "the task is being stopped, but the disk is full", "make room, so that it is recorded"
+        )
+    elif not answer.get("owner_reached", True):
+        remark("the task is being stopped; its owner is unreachable, and will hear when it is back")
+    else:
+        match: Map | None = answer["match"]
+        return match
+    return None

@@ -1,0 +1,87 @@
+"""`delegate`: run a command somewhere in the cluster. A script may call this thousands of times,
+so it loads as little as it can, and the rest only when that is needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from byway.cli.attach import cancel, follow
+from byway.cli.options import HELP_HINT, help_text, parse
+from byway.cli.terminal import print_json, remark, run_program, write_all
+from byway.client.connection import NoDaemon
+from byway.client.session import Session, new_nonce
+from byway.files.home import SYSTEM_HOME, find_home
+from byway.protocol import limits
+from byway.protocol.errors import EXIT_REFUSED, BywayError
+from byway.protocol.versions import RELEASE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from byway.client.connection import Map
+
+
+def main() -> None:
+    run_program(lambda: delegate(sys.argv[1:]))
+
+
+def delegate(arguments: list[str]) -> int:
+    spec, argv = parse(arguments)
+    if "help" in spec or "version" in spec:
+        print(help_text() if "help" in spec else f"byway {RELEASE}")
+        return 0
+    if not argv:
+        raise BywayError("there is no command to run", f"write `delegate -- COMMAND`; {HELP_HINT}")
+    if "retry_on" in spec and not spec.get("retries"):
+        raise BywayError("--retry-on does nothing without --retries", "add --retries N")
+    if len(spec.get("where", ())) > limits.LABELS_MAX:
+        raise BywayError(f"--where is given more than {limits.LABELS_MAX} times", "use fewer")
+    as_json, owner = spec.pop("json", False), spec.pop("owner", "")
+    session = Session(find_home(), remark)
+    _ensure_daemon(session)
+    if "stdin" in spec:
+        spec["stdin"] = _upload_stdin(session)
+    nonce = new_nonce()
+    request = {"kind": "delegate", "nonce": nonce, "owner": owner, "spec": {**spec, "argv": argv}}
+    try:
+        match = session.call(request)["match"]
+    except KeyboardInterrupt:
+        cancel(session, {"nonce": nonce})
+        return EXIT_REFUSED
+    if "detach" not in spec:
+        return follow(session, match, as_json=as_json, cancel_on_interrupt=True)
+    if as_json:
+        print_json({"id": match["task"], "run": match["run"]})
+    else:
+        print(match["task"])
+    return 0
+
+
+def _ensure_daemon(session: Session) -> None:
+    """With no daemon and no cluster, start a private one."""
+    home = session.home
+    try:
+        session.connect()
+    except NoDaemon:
+        if home.in_cluster or home.path == SYSTEM_HOME or session.in_task:
+            return
+        from byway.client.launch import start_daemon
+
+        if start_daemon(home, []):
+            remark(f"started a private daemon in {home.path}; `byway down` stops it")
+
+
+def _upload_stdin(session: Session) -> Map:
+    """By way of a file, since a pipe cannot be read again if the daemon restarts meanwhile."""
+    import tempfile
+
+    if os.isatty(0):
+        remark("reading the task's input from the terminal; end it with Ctrl-D")
+    with tempfile.TemporaryFile() as spool:
+        size = 0
+        while content := os.read(0, limits.CHUNK_BYTES):
+            if (size := size + len(content)) > limits.STDIN_BYTES_MAX:
+                limit = limits.STDIN_BYTES_MAX >> 30
+                raise BywayError(f"stdin is over the limit of {limit} GiB", "split the input")
+            write_all(spool.fileno(), content)
+        return session.upload(spool.fileno())

@@ -1,0 +1,144 @@
+"""`byway step` and `byway sleep`: what a script does itself, remembered across its attempts."""
+
+import hashlib
+import os
+import selectors
+import subprocess
+import tempfile
+import time
+from argparse import REMAINDER, Namespace
+from typing import IO
+
+import msgspec
+
+from byway.cli.parsing import Commands, add_command, duration
+from byway.cli.terminal import remark, write_all
+from byway.client.calls import exchange
+from byway.client.session import Session, new_nonce
+from byway.files.home import find_home
+from byway.protocol import errors
+from byway.protocol.codec import encode
+from byway.protocol.errors import BywayError
+from byway.protocol.limits import CHUNK_BYTES, TEXT_CHARS_MAX
+from byway.protocol.messages import Recall
+from byway.protocol.requests import Keep, Nap
+from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Data, Outcome, State
+
+NAP_SECONDS_MAX = 10.0  # A socket's time-out does not count time spent suspended, and we do.
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "step", step, "in a task: run a command here once, and remember")
+    parser.usage = "%(prog)s [--repeatable] KEY -- COMMAND [ARG...]"
+    parser.add_argument(
+        "--repeatable",
+        action="store_true",
+        help="if an earlier attempt was cut off in it, run it again instead of exiting 122",
+    )
+    parser.add_argument("key", metavar="KEY", help="names the step within its task")
+    parser.add_argument("argv", nargs=REMAINDER, metavar="COMMAND", help="gets our stdin")
+    parser = add_command(commands, "sleep", sleep, "in a task: wait without a slot, and remember")
+    parser.add_argument("seconds", type=duration, metavar="DURATION", help="like 90s, 5m or 2h")
+
+
+def _session() -> Session:
+    session = Session(find_home(), remark)
+    if not session.in_task:
+        raise BywayError("this works only inside a task", "run the script with `delegate`")
+    return session
+
+
+def _keep(session: Session, key: str, value: Cell | None, *, counted: bool = False) -> Recall:
+    request = Keep(new_nonce(), key, value, counted)
+    return session.persist(lambda: exchange(session.connect(), request, Recall))
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def sleep(options: Namespace) -> int:
+    session = _session()
+    timer = _keep(session, f"{TIMER}{options.seconds}", Cell(), counted=True)
+    due = _now() + options.seconds - timer.age
+
+    def nap() -> None:
+        if due > _now():
+            connection = session.connect()
+            connection.send_payload(encode(Nap()))
+            while (left := due - _now()) > 0:
+                connection.set_timeout(min(left, NAP_SECONDS_MAX))
+                try:
+                    connection.receive()
+                except TimeoutError:
+                    pass
+
+    session.persist(nap)
+    return 0
+
+
+def step(options: Namespace) -> int:
+    key, argv = options.key, options.argv
+    if argv[:1] == ["--repeatable"]:
+        options.repeatable, argv = True, argv[1:]
+    argv = argv[1:] if argv[:1] == ["--"] else argv
+    if not argv or not key.isprintable() or not 0 < len(key) <= TEXT_CHARS_MAX:
+        hint = "write `byway step KEY -- COMMAND`"
+        raise BywayError(
+            f"a step needs a key of up to {TEXT_CHARS_MAX} characters and a command", hint
+        )
+    session = _session()
+    digest = hashlib.sha256(b"\0".join(map(os.fsencode, argv))).hexdigest()
+    done = _keep(session, STEP_DONE + key, None).value
+    begun = None if done else _keep(session, STEP_BEGUN + key, Cell(digest))
+    earlier = begun.value if begun else done
+    if earlier and earlier.digest != digest:
+        raise BywayError(f"the step {key!r} already stands for another command", "use a new key")
+    if done and done.outcome:
+        for descriptor, data in enumerate((done.outcome.stdout, done.outcome.stderr), 1):
+            for piece in session.download(msgspec.to_builtins(data, builtin_types=[bytes])):
+                write_all(descriptor, piece)
+        return done.outcome.status
+    if begun and not begun.fresh and not options.repeatable:
+        remark(
+            f"the step {key!r} began earlier and did not report back, so it may have run",
+            "if it is safe to run twice, give it --repeatable",
+        )
+        return errors.EXIT_LOST
+    session.disconnect()
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        code = _run(argv, stdout, stderr)
+        outcome = Outcome(State.FAILED if code else State.SUCCEEDED, code)
+        outcome.stdout = msgspec.convert(session.upload(stdout.fileno()), Data)
+        outcome.stderr = msgspec.convert(session.upload(stderr.fileno()), Data)
+    _keep(session, STEP_DONE + key, Cell(digest, outcome))
+    return code
+
+
+def _run(argv: list[str], stdout: IO[bytes], stderr: IO[bytes]) -> int:
+    """Show the command's output as it comes, and keep a copy."""
+    try:
+        process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    except OSError as error:
+        remark(f"cannot execute {argv[0]}: {error.strerror}")
+        missing = isinstance(error, FileNotFoundError)
+        return errors.EXIT_NOT_FOUND if missing else errors.EXIT_CANNOT_EXECUTE
+    assert process.stdout and process.stderr
+    with process, selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, (1, stdout))
+        selector.register(process.stderr, selectors.EVENT_READ, (2, stderr))
+        # Something that it left in the background may hold the pipes open for good.
+        while selector.get_map():
+            ended = process.poll() is not None
+            if not (ready := selector.select(0 if ended else 0.1)) and ended:
+                break
+            for source, _ in ready:
+                if not (content := os.read(source.fd, CHUNK_BYTES)):
+                    selector.unregister(source.fd)
+                write_all(source.data[1].fileno(), content)
+                try:
+                    write_all(source.data[0], content)
+                except BrokenPipeError:
+                    pass  # The step must still finish, and be remembered.
+    code = process.returncode
+    return code if code >= 0 else errors.EXIT_SIGNAL_BASE - code

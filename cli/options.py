@@ -1,0 +1,161 @@
+"""`delegate`'s command line, as a table. argparse alone would take a third of its start-up."""
+
+from __future__ import annotations
+
+import os
+
+from byway.protocol import limits
+from byway.protocol.errors import BywayError
+from byway.protocol.text import parse_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from byway.client.connection import Map
+
+    Reader = Callable[[str], object]
+
+HELP_HINT = "see `delegate --help`"
+
+
+def _text(value: str) -> str:
+    if not value or len(value) > limits.TEXT_CHARS_MAX:
+        raise BywayError(f"it takes from 1 to {limits.TEXT_CHARS_MAX} characters")
+    return os.fsencode(value).decode(errors="backslashreplace")[: limits.TEXT_CHARS_MAX]
+
+
+def _number(least: int, most: int) -> Reader:
+    def read(value: str) -> int:
+        if not (value.isdecimal() and len(value) < 20 and least <= int(value) <= most):
+            raise BywayError(f"{value!r} is not a number from {least} to {most}")
+        return int(value)
+
+    return read
+
+
+def _pair(read_value: Reader) -> Reader:
+    def read(text: str) -> dict[str, object]:
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise BywayError(f"{text!r} is not of the form NAME=VALUE")
+        return {_text(name): read_value(value)}
+
+    return read
+
+
+def _folder(value: str) -> bytes:
+    return os.fsencode(os.path.abspath(value))
+
+
+def _retry_on(value: str) -> str:
+    if value not in ("any", "lost", "failure"):
+        raise BywayError(f"{value!r} is not one of any, lost and failure")
+    return value
+
+
+# Headings, and for each option: what stands for its value, how that is read, and its help.
+# fmt: off
+OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
+    "Where it runs": {
+        "--on": ("NODE", _text, "only on this node"),
+        "--where": ("K=V", _pair(lambda value: value and _text(value)),
+                    "only on nodes with this label; repeatable"),
+        "--slots": ("N", _number(1, limits.SLOTS_MAX), "slots that it takes (1)"),
+        "--owner": ("NODE", _text, "the node that queues and retries it (this one)"),
+    },
+    "What it gets": {
+        "--stdin": ("", None, "our stdin, read to its end first; otherwise it gets none"),
+        "--env": ("K=V", _pair(os.fsencode), "set a variable, which is journalled; repeatable"),
+        "--cwd": ("DIR", _folder, "run in this folder of the executor, not a new empty one"),
+    },
+    "What it is called": {
+        "--name": ("TEXT", _text, "a label for people"),
+        "--key": ("TEXT", _text, "asking again with this key gives the same task"),
+        "--undoes": ("KEY", _text, "it compensates its sibling with this key"),
+    },
+    "When it goes wrong": {
+        "--retries": ("N", _number(0, limits.RETRIES_MAX), "it is safe to run up to N more times"),
+        "--retry-on": ("WHEN", _retry_on, "any (the default), lost or failure"),
+        "--lost-after": ("D", parse_duration, "wait for a silent executor (1h; 30s with retries)"),
+    },
+    "Limits": {
+        "--timeout": ("D", parse_duration, "for each attempt, from its start"),
+        "--deadline": ("D", parse_duration, "for it and all below it, from now"),
+        "--start-within": ("D", parse_duration, "refuse it if it has not started by then"),
+        "--grace": ("D", parse_duration, "from TERM to KILL (10s)"),
+        "--max-depth": ("N", _number(1, limits.DEPTH_MAX), "levels, its own included (16)"),
+        "--max-tasks": ("N", _number(1, limits.TASKS_MAX), "tasks, itself included (100000)"),
+    },
+    "What we print": {
+        "--detach": ("", None, "only its id, once its owner durably holds it"),
+        "--json": ("", None, "the task and its output as JSON"),
+        "--help": ("", None, "this text"),
+        "--version": ("", None, "our version"),
+    },
+}
+# fmt: on
+
+USAGE = """\
+usage: delegate [OPTIONS] -- COMMAND [ARG...]
+
+Run a command on a node of the cluster, and show its output as if it ran here.
+Arguments are passed untouched: there is no shell unless you name one.
+"""
+EPILOGUE = """
+Durations read 90s, 5m or 2h. We exit with the task's code, or: 122 lost, 124 timed out,
+125 refused or cancelled, 126 cannot execute, 127 not found, 128+N killed by signal N.
+
+Examples:
+  delegate -- uname -n
+  delegate --where gpu=a10 --timeout 2h -- python3 /srv/train.py
+  delegate --stdin -- sort < names.txt
+  delegate --retries 3 --detach -- sh -c 'delegate -- make a && delegate -- make b'"""
+
+
+def help_text() -> str:
+    lines = [USAGE.rstrip()]
+    for heading, options in OPTIONS.items():
+        lines.append(f"\n{heading}:")
+        for flag, (value, _, summary) in options.items():
+            lines.append(f"  {f'{flag} {value}':<20}{summary}")
+    return "\n".join([*lines, EPILOGUE])
+
+
+def parse(arguments: list[str]) -> tuple[Map, list[bytes]]:
+    """The options by their names in a Spec, and the command. The first plain word starts that."""
+    known = {flag: option for group in OPTIONS.values() for flag, option in group.items()}
+    options: Map = {}
+    rest = list(arguments)
+    while rest and rest[0].startswith("-"):
+        flag, equals, value = rest.pop(0).partition("=")
+        if flag == "--":
+            break
+        flag = "--help" if flag == "-h" else flag
+        if flag not in known:
+            raise _unknown(flag, list(known))
+        placeholder, read, _ = known[flag]
+        name = flag.lstrip("-").replace("-", "_")
+        if read is None:
+            if equals:
+                raise BywayError(f"{flag} takes no value", HELP_HINT)
+            options[name] = True
+            continue
+        if not equals:
+            if not rest or rest[0] == "--":
+                raise BywayError(f"{flag} needs a value", f"write {flag} {placeholder}")
+            value = rest.pop(0)
+        try:
+            parsed = read(value)
+        except BywayError as error:
+            raise BywayError(f"{flag}: {error.message}", error.hint or HELP_HINT) from None
+        options[name] = {**options.get(name, {}), **parsed} if isinstance(parsed, dict) else parsed
+    return options, [os.fsencode(word) for word in rest]
+
+
+def _unknown(flag: str, known: list[str]) -> BywayError:
+    import difflib
+
+    near = difflib.get_close_matches(flag, known, n=1)
+    hint = f"did you mean {near[0]}?" if near else f"put the command after `--`; {HELP_HINT}"
+    return BywayError(f"there is no option {flag}", hint)

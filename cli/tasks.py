@@ -1,0 +1,135 @@
+"""`byway ps`, `logs`, `wait` and `cancel`. Each works from any node."""
+
+from argparse import Namespace
+from datetime import UTC, datetime
+
+import msgspec
+
+from byway.cli.attach import Screen, cancel, follow
+from byway.cli.parsing import Commands, add_command, add_json, whole_number
+from byway.cli.terminal import print_json, print_table, remark
+from byway.client.calls import exchange, find_task, on_every_node
+from byway.client.connection import Connection
+from byway.client.session import Session, Watcher
+from byway.files.home import find_home
+from byway.protocol.ids import short
+from byway.protocol.queries import Listing, ListTasks, Match, TaskReport
+from byway.protocol.requests import Ask, PeerReport
+from byway.protocol.text import clip, format_duration
+
+ID_HELP = "a task's id, the start of it, or `last`"
+LISTED_DEFAULT = 1000
+NAME_CHARS_MAX = 60
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "ps", ps, "list the cluster's open tasks")
+    parser.add_argument("--all", action="store_true", help="also those that have ended")
+    parser.add_argument(
+        "--limit",
+        type=whole_number(1, 1_000_000),
+        default=LISTED_DEFAULT,
+        metavar="N",
+        help=f"at most this many open tasks, and this many ended ones ({LISTED_DEFAULT})",
+    )
+    add_json(parser)
+    parser = add_command(commands, "logs", logs, "print a task's output so far")
+    parser.add_argument("id", metavar="ID", help=ID_HELP)
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the task ends")
+    add_json(parser)
+    parser = add_command(commands, "wait", wait, "print a task's output, and exit as it does")
+    parser.add_argument("id", metavar="ID", help=ID_HELP)
+    add_json(parser)
+    parser = add_command(commands, "cancel", cancel_task, "stop a task and everything below it")
+    parser.add_argument("id", metavar="ID", help=ID_HELP)
+    parser.add_argument("--no-wait", action="store_true", help="return before it has stopped")
+    add_json(parser)
+
+
+def locate(text: str) -> tuple[Session, Match]:
+    session = Session(find_home(), remark)
+    return session, session.persist(lambda: find_task(session.home, text))
+
+
+def ps(options: Namespace) -> int:
+    tasks = _list(options.limit, finished=False)
+    if options.all:
+        tasks = {**tasks, **_list(options.limit, finished=True)}
+    ordered = sorted(tasks.values(), key=_submitted)
+    if options.json:
+        print_json(msgspec.to_builtins(ordered))
+        return 0
+    rows = [["ID", "RUN", "STATE", "NODE", "TIME", "NAME", ""]]
+    for task in ordered:
+        note = task.reason or (f"exit {task.exit_code}" if task.exit_code else "")
+        ids, name = [short(task.id), short(task.run)], clip(task.name, NAME_CHARS_MAX)
+        rows.append([*ids, task.state, task.node or "", _elapsed(task), name, note])
+    print_table(rows)
+    return 0
+
+
+def _submitted(task: TaskReport) -> str:
+    return task.submitted or task.attempts[0].started or ""
+
+
+def _list(limit: int, *, finished: bool) -> dict[str, TaskReport]:
+    def visit(connection: Connection, peer: PeerReport) -> Listing:
+        whole = exchange(connection, Ask(peer.id, ListTasks(finished)), Listing)
+        while whole.next is not None and len(whole.tasks) <= limit:
+            page = exchange(connection, Ask(peer.id, ListTasks(finished, whole.next)), Listing)
+            whole.tasks += page.tasks
+            whole.next = page.next
+        return whole
+
+    answers = on_every_node(find_home(), visit)
+    listings = [listing for _, listing in answers if listing]
+    tasks = {task.id: task for listing in listings for task in listing.guests}
+    tasks.update((task.id, task) for listing in listings for task in listing.tasks)
+    if not finished and (away := [peer.name for peer, listing in answers if listing is None]):
+        remark(f"not seen: the tasks that are owned by {', '.join(away)}")
+    if len(tasks) > limit:
+        which = "ended" if finished else "open"
+        remark(f"showing {limit} of the {which} tasks", "raise --limit for more")
+    # Running tasks matter most, and after them the newest.
+    ranked = sorted(tasks.values(), key=lambda task: (task.state == "running", _submitted(task)))
+    return {task.id: task for task in ranked[-limit:]}
+
+
+def _elapsed(task: TaskReport) -> str:
+    if not task.attempts or not (started := task.attempts[-1].started):
+        return ""
+    ended = task.attempts[-1].ended
+    end = datetime.fromisoformat(ended) if ended else datetime.now(UTC)
+    return format_duration(max(0.0, (end - datetime.fromisoformat(started)).total_seconds()))
+
+
+def logs(options: Namespace) -> int:
+    session, match = locate(options.id)
+    watcher = Watcher(session, msgspec.to_builtins(match), wait=options.follow)
+    screen = Screen(as_json=options.json)
+    while True:
+        screen.show(output := watcher.next())
+        if "verdict" in output or "idle" in output:
+            screen.close({"id": match.task})
+            return 0
+
+
+def wait(options: Namespace) -> int:
+    session, match = locate(options.id)
+    plain = msgspec.to_builtins(match)
+    return follow(session, plain, as_json=options.json, cancel_on_interrupt=False)
+
+
+def cancel_task(options: Namespace) -> int:
+    session, match = locate(options.id)
+    plain, state = msgspec.to_builtins(match), None
+    if cancel(session, {"match": plain}) and not options.no_wait:
+        watcher = Watcher(session, plain, wait=True, skip_output=True)
+        while "verdict" not in (output := watcher.next()):
+            pass
+        state = output["verdict"]["report"]["state"]
+        ended = "is cancelled" if state == "cancelled" else f"had already ended ({state})"
+        remark(f"task {short(match.task)} {ended}")
+    if options.json:
+        print_json({"id": match.task, "state": state})
+    return 0
