@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from msgspec import Struct
 from msgspec.json import Encoder
 from msgspec.structs import astuple
 from sqlite_utils import Database
@@ -12,7 +13,7 @@ from sqlite_utils import Database
 from byway.graph import schema
 from byway.graph.cut import infer_twins, read_cut
 from byway.graph.history import History
-from byway.graph.model import Gap, Graph
+from byway.graph.model import AttemptRow, Gap, Graph, Node, RecordRow, TaskRow
 from byway.graph.order import in_causal_order
 from byway.graph.pile import Pile
 from byway.graph.sources import Source
@@ -37,34 +38,34 @@ def merge(run: str, sources: Sequence[Source], unreadable: Sequence[Gap] = ()) -
 
 
 def _fill(database: Database, run: str, pile: Pile, unreadable: list[Gap]) -> None:
-    def insert(table: str, rows: Iterator[Sequence[object]]) -> None:
-        database.conn.executemany(schema.insert_statement(table), rows)
+    def statement(table: str, shape: type[Struct]) -> str:
+        return schema.insert_statement(table, shape.__struct_fields__)
 
+    connection = database.conn
     inferred = infer_twins(pile)
     history = History(run, pile.names, pile.reached)
-    insert("records", _record_rows(pile, history))
-    insert_task, insert_attempt = map(schema.insert_statement, ("tasks", "attempts"))
+    connection.executemany(statement("records", RecordRow), _record_rows(pile, history))
+    insert_task, insert_attempt = statement("tasks", TaskRow), statement("attempts", AttemptRow)
     for task, attempts in history.rows():
-        database.conn.execute(insert_task, (None, *astuple(task)))
-        for attempt in attempts:
-            database.conn.execute(insert_attempt, (None, *astuple(attempt)))
+        connection.execute(insert_task, astuple(task))
+        connection.executemany(insert_attempt, map(astuple, attempts))
 
     # A node that failed half-way through its answer has shown that it took part.
     partial = {life.node for life in pile.lives.values() if life.last_read >= 0} - pile.reached
     gaps = [*_gaps(pile, history.absentees() | partial, inferred), *unreadable]
-    insert("gaps", ((None, *astuple(gap)) for gap in gaps))
-    nodes = sorted({*pile.names, *pile.reached, *inferred})
-    insert("nodes", ((node, pile.names[node], node in pile.reached) for node in nodes))
+    connection.executemany(statement("gaps", Gap), map(astuple, gaps))
+    for node in sorted({*pile.names, *pile.reached, *inferred}):
+        connection.execute(statement("nodes", Node), (node, pile.names[node], node in pile.reached))
     database.table("run").insert({"id": run})
 
 
 def _record_rows(pile: Pile, history: History) -> Iterator[Sequence[object]]:
+    """Each is a `RecordRow`, in the types that `sqlite3` binds without looking for an adapter."""
     for life, record in in_causal_order(pile):
         inferred = record.sequence > life.last_read
         if not inferred:
             history.take(life.node, record)
         yield (
-            None,
             record.id,
             life.node,
             record.time,
@@ -75,8 +76,7 @@ def _record_rows(pile: Pile, history: History) -> Iterator[Sequence[object]]:
             record.peer,
             _encode_json(record.causes).decode(),
             int(inferred),
-            record.body,
-            None,
+            bytearray(record.body),
         )
 
 

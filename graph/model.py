@@ -181,7 +181,7 @@ class Graph:
                     rows = self.select(f"SELECT {', '.join(columns)} FROM {table}")
                     if table == "records":
                         rows = ((*row, raw, _json_body(raw)) for *row, raw, _ in rows)
-                    copy.conn.executemany(schema.insert_statement(table), rows)
+                    copy.conn.executemany(schema.insert_statement(table, columns), rows)
                 for table, column in schema.INDEXES:
                     copy.table(table).create_index([column])
             copy.close()

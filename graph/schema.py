@@ -5,6 +5,7 @@
 
 import os
 import sqlite3
+from collections.abc import Collection
 from urllib.parse import quote
 
 from sqlite_utils import Database
@@ -13,6 +14,7 @@ from byway.protocol.errors import BywayError
 
 APPLICATION_ID = 0x42795767  # "ByWg"
 VERSION = 1
+PAGE_BYTES = 16 << 10
 
 _MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID_BYTES = slice(68, 72)
@@ -81,6 +83,7 @@ def _wrap(connection: sqlite3.Connection) -> Database:
 def create(path: str = "") -> Database:
     """Empty tables. With no path they are in a nameless file, which goes when the process does."""
     database = _wrap(sqlite3.connect(path, isolation_level=None))
+    database.execute(f"PRAGMA page_size = {PAGE_BYTES}")
     # Nobody sees the file until it is whole, so a crash has nothing to roll back.
     database.execute("PRAGMA journal_mode = OFF")
     database.execute("PRAGMA synchronous = OFF")
@@ -91,9 +94,9 @@ def create(path: str = "") -> Database:
     return database
 
 
-def insert_statement(table: str) -> str:
-    """For `executemany`, which is twenty times as fast as inserting dictionaries."""
-    return f"INSERT INTO {table} VALUES ({','.join('?' * len(TABLES[table]))})"
+def insert_statement(table: str, columns: Collection[str]) -> str:
+    """For plain `sqlite3`, since sqlite-utils takes many times as long over each row."""
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({','.join('?' * len(columns))})"
 
 
 def application_of(path: str) -> int | None:
