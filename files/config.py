@@ -88,10 +88,10 @@ def _read_file(path: str) -> dict[str, Any]:
         line = content.count(b"\n", 0, error.start) + 1
         raise BywayError(f"{path}: line {line} is not UTF-8", "save the file as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise BywayError(
-            f"{path} is not valid TOML: {error}",
-            'write each key once, like `slots = 4` or `peers = ["ash"]`, with straight quotes',
-        ) from None
+        hint = 'write each key once, like `slots = 4` or `peers = ["ash"]`, with straight quotes'
+        if "\N{NO-BREAK SPACE}" in text:
+            hint = "it has no-break spaces, as pasted from a web page; retype them as plain ones"
+        raise BywayError(f"{path} is not valid TOML: {error}", hint) from None
 
 
 def _settings(values: Mapping[str, object], origin: str) -> dict[str, Any]:

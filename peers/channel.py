@@ -6,6 +6,9 @@ Every failure is `Unreachable` if the other side went away, or `Malformed` if it
 import os
 import socket
 import ssl
+from contextlib import suppress
+from functools import partial
+from ipaddress import IPv4Address
 
 import trio
 
@@ -17,7 +20,11 @@ from byway.protocol.frames import Deframer, frame
 
 STRANGER_FRAME_BYTES_MAX = 4 << 10  # Until the other side has proved that it is a member.
 RESOLVE_SECONDS_MAX = 10.0
+LOOKUPS_MAX = 16  # At once. Further names wait their turn.
 RECEIVE_BYTES = 64 << 10
+
+# Apart from trio's own, so that a dead name server cannot take the threads that read files.
+_lookups = trio.CapacityLimiter(LOOKUPS_MAX)
 
 
 def member_context(home: Home, server: bool) -> ssl.SSLContext:
@@ -49,21 +56,28 @@ def _context(server: bool) -> ssl.SSLContext:
 async def connect(address: str, seconds_max: float) -> tuple[trio.SocketStream, str]:
     """A connection to HOST:PORT, and the numeric address that it reached."""
     host, port = split_address(address)
-    try:
-        with trio.fail_after(RESOLVE_SECONDS_MAX):
-            found = await trio.socket.getaddrinfo(host, port, socket.AF_INET, socket.SOCK_STREAM)
-    except (OSError, trio.TooSlowError):
-        raise Unreachable(f"the name {host} does not resolve") from None
     reason = ""
-    for *_, (ip, *_) in found:
+    for ip in await _resolve(host):
         try:
             with trio.fail_after(seconds_max):
-                return await _connect(str(ip), port), f"{ip}:{port}"
+                return await _connect(ip, port), f"{ip}:{port}"
         except trio.TooSlowError:
             reason = "no answer"
         except OSError as error:
             reason = os.strerror(error.errno or 0)
     raise Unreachable(reason)
+
+
+async def _resolve(host: str) -> list[str]:
+    with suppress(ValueError):
+        return [str(IPv4Address(host))]
+    look_up = partial(socket.getaddrinfo, host, None, socket.AF_INET, socket.SOCK_STREAM)
+    try:
+        with trio.fail_after(RESOLVE_SECONDS_MAX):
+            found = await trio.to_thread.run_sync(look_up, abandon_on_cancel=True, limiter=_lookups)
+    except (OSError, trio.TooSlowError):
+        raise Unreachable(f"the name {host} does not resolve") from None
+    return [str(address[0]) for *_, address in found]
 
 
 async def _connect(ip: str, port: int) -> trio.SocketStream:

@@ -112,6 +112,7 @@ class Link:
         self._enqueue(_framed(message))
 
     async def call(self, query: Query) -> Answer:
+        await trio.lowlevel.checkpoint()  # Even a call that fails at once lets the link move on.
         if len(self._waiters) >= CALLS_MAX:
             raise Unreachable(f"{CALLS_MAX} calls to {self.member.name} are open", "try later")
         number = self._calls_made = self._calls_made + 1

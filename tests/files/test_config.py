@@ -123,6 +123,12 @@ def test_a_mistake_gets_one_line_that_names_the_file(load, content, saying):
     assert "config.toml" in message and saying in message and message.isprintable()
 
 
+def test_an_invisible_space_is_pointed_out(load):
+    with pytest.raises(BywayError, match="line 1") as caught:
+        load("slots\N{NO-BREAK SPACE}= 4")
+    assert "no-break spaces" in caught.value.hint
+
+
 def test_a_mistake_in_a_flag_names_the_flag(load):
     with pytest.raises(BywayError, match=r"^--label: 'gpu' is not KEY=VALUE"):
         load(label=["gpu"])

@@ -41,6 +41,13 @@ async def test_a_configured_peer_may_start_later(grove, caplog):
     await grove.converge(ash, birch)
 
 
+async def test_a_name_that_does_not_resolve_is_logged_and_holds_up_no_other(grove, caplog):
+    ash, birch = grove.cluster("ash", "birch")
+    await birch.start("nowhere.invalid:7477", await ash.start())
+    await grove.converge(ash, birch)
+    await grove.until(lambda: "the name nowhere.invalid does not resolve" in caplog.text)
+
+
 async def test_two_clusters_do_not_see_each_other(grove, caplog):
     ours, theirs = grove.cluster("ash", "birch"), grove.cluster("cedar", "elm")
     for node in ours + theirs:
