@@ -1,0 +1,71 @@
+import random
+import socket
+
+import msgpack
+import pytest
+
+from byway.files.home import SocketAddress
+from byway.protocol.frames import Deframer, frame
+from byway.protocol.versions import PROTOCOL
+
+GREETING = frame(msgpack.packb({"protocol": PROTOCOL}))
+
+
+def request(**fields):
+    return frame(msgpack.packb(fields))
+
+
+def connect(node):
+    connection = socket.socket(socket.AF_UNIX)
+    with SocketAddress(str(node.home / "socket")) as address:
+        connection.connect(address)
+    return connection
+
+
+def replies(connection):
+    deframer = Deframer()
+    while data := connection.recv(1 << 16):
+        yield from map(msgpack.unpackb, deframer.feed(data))
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"),
+    [
+        (b"\xff\xff\xff\xff", "over the limit"),
+        (frame(b"\xc1"), "malformed"),
+        (frame(msgpack.packb({"protocol": 99})), f"protocol 99, and the daemon (0.1.0) {PROTOCOL}"),
+        (GREETING + request(kind="levitate"), "malformed"),
+        (GREETING + request(kind="delegate", nonce="../x", spec={"argv": [b"true"]}), "nonce"),
+        (GREETING + request(kind="chunk", content=b"x"), "no upload"),
+        (GREETING + request(kind="upload", size=1 << 50), "over the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_frame_costs_that_connection_only(node, sent, cause):
+    with connect(node) as connection:
+        connection.sendall(sent)
+        (reply,) = replies(connection)
+    assert cause in reply["message"]
+    assert node.delegate("--", "echo", "fine").stdout == b"fine\n"
+
+
+def test_junk_truncation_and_silence_disturb_nobody(node):
+    generator = random.Random(7)
+    silent = [connect(node) for _ in range(50)]
+    for _ in range(200):
+        with connect(node) as connection:
+            junk = frame(generator.randbytes(generator.randrange(64)))
+            connection.sendall((GREETING + junk)[: generator.randrange(100)])
+    assert node.delegate("--", "echo", "fine").stdout == b"fine\n"
+    assert "Traceback" not in node.log()
+    for connection in silent:
+        connection.close()
+
+
+def test_a_request_sent_twice_starts_one_task_and_unknown_fields_are_ignored(node):
+    spec = {"argv": [b"true"], "colour": "green"}
+    with connect(node) as connection:
+        connection.sendall(GREETING + request(kind="delegate", nonce="a" * 24, spec=spec) * 2)
+        answers = replies(connection)
+        assert next(answers) == next(answers)
+    assert [task["id"] for task in node.json("byway", "ps", "--all")] == ["a" * 24]
