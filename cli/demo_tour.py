@@ -3,9 +3,10 @@
 It uses the programs as a person would. However it ends, its processes and folders go with it.
 """
 
-import ctypes
 import json
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,23 +18,20 @@ from contextlib import contextmanager
 
 from byway.cli import demo_job
 from byway.cli.terminal import print_table
-from byway.files.home import parent_pid
+from byway.daemon.worker.processes import become_subreaper, children, signal_all
 from byway.protocol.errors import BywayError
 from byway.protocol.text import clip, printable
 
 NAMES = ("ash", "birch", "cedar")
 DAEMON_FLAGS = ("--interface", "lo", "--port", "0", "--slots", "1")
 TYPES_SHOWN_MAX = 5  # The rest are only in the total.
-PR_SET_CHILD_SUBREAPER = 36
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-NEXT_STEPS = """
-The three nodes are gone again. To try next:
-
-  byway demo FOLDER       another folder gives another tree
-  delegate -- uname -a    a task of your own, on a private node
-  gather last             its tree
-  byway init              a real cluster; then see `byway invite` and `byway join`"""
+NEXT_STEPS = """\
+  byway demo FOLDER       # another folder gives another tree
+  delegate -- uname -a    # a task of your own, on a private node
+  gather last             # its tree
+  byway init              # a real cluster; then `byway up`, `invite` and `join`"""
 
 
 class Node:
@@ -84,6 +82,10 @@ def tour(named: str | None) -> None:
 
         _say("\n3. Nobody declared a graph. `gather` recovers it from the three journals.\n")
         ash.run("gather", "last", show=True)
+    _say("\nThe three nodes are gone again. To try next:\n")
+    if not shutil.which("delegate"):
+        programs = os.path.dirname(os.path.abspath(sys.argv[0]))
+        _say(f'  export PATH={printable(shlex.quote(programs))}:"$PATH"')
     _say(NEXT_STEPS)
 
 
@@ -113,7 +115,8 @@ def _say(text: str) -> None:
 def _leaving_no_trace() -> Iterator[str]:
     """A temporary folder. Afterwards it is gone, and so is every process started meanwhile."""
     # Daemons and their workers detach themselves. This way they still end up as our children.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    become_subreaper()
+    inherited = set(children(os.getpid()))  # Such as the `tee` in `byway demo > >(tee log)`.
     for number in ENDING_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="byway-demo-") as folder:
@@ -122,17 +125,12 @@ def _leaving_no_trace() -> Iterator[str]:
         finally:
             for number in ENDING_SIGNALS:  # A second Ctrl-C must not cut this short.
                 signal.signal(number, signal.SIG_IGN)
-            _kill_descendants()
+            _kill_descendants(sparing=inherited)
 
 
-def _kill_descendants() -> None:
+def _kill_descendants(sparing: set[int]) -> None:
     """Each round orphans the next generation, which we then adopt."""
-    while True:
-        pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
-        children = [pid for pid in pids if parent_pid(pid) == os.getpid()]
-        if not children:
-            return
-        for child in children:
-            os.kill(child, signal.SIGKILL)
-        for child in children:
+    while doomed := sorted(set(children(os.getpid())) - sparing):
+        signal_all(doomed, signal.SIGKILL)
+        for child in doomed:
             os.waitpid(child, 0)

@@ -34,9 +34,11 @@ class Machine:
             [*unshare, "sh", "-ec", BOOT, "boot", folder, name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        assert self._keeper.stdout.readline() == b"booted\n", f"{name} did not boot"
+        said = self._keeper.stdout.readline()
+        assert said == b"booted\n", f"{name} did not boot: {said!r}"
         [self.init] = psutil.Process(self._keeper.pid).children()
 
     def popen(self, argv, **options):
