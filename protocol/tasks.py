@@ -40,6 +40,7 @@ class Data(Struct, frozen=True, omit_defaults=True):
     size: Count = 0
     inline: Annotated[bytes, Meta(max_length=limits.INLINE_BYTES_MAX)] = b""
     blob: Hash = ""
+    tree: bool = False  # The blob is a tree's root, and stands for all the blobs below it.
 
 
 NO_DATA = Data()
