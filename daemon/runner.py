@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import trio
 
 from byway.daemon.bells import Bells
+from byway.daemon.callers import ancestry, is_stray
 from byway.daemon.core.events import Exited, Overdue, Start
 from byway.daemon.engine import Engine
 from byway.daemon.outcomes import outcome_of
@@ -18,8 +19,8 @@ from byway.daemon.worker.orders import Exit, Notice
 from byway.daemon.worker.processes import kill_marked
 from byway.daemon.workspace import Workspaces, remove_tree, spool_path
 from byway.files.blobs import Blobs
-from byway.files.home import Home, parent_pid
-from byway.protocol.errors import BywayError
+from byway.files.home import Home
+from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.ids import attempt_id
 from byway.protocol.tasks import Outcome, State
 
@@ -39,6 +40,11 @@ class Job:
     stop: trio.Event = field(default_factory=trio.Event)
     retired: trio.Event = field(default_factory=trio.Event)
     preparing: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+    @property
+    def workerless(self) -> bool:
+        """Whether it may have processes with no worker above them."""
+        return not self.worker.alive if self.worker else self.start.recovered
 
 
 class Runner:
@@ -82,11 +88,20 @@ class Runner:
 
     def attempt_above(self, pid: int) -> str | None:
         """The attempt that a process is part of. Workers adopt orphans, so none gets away."""
-        while self._attempts_by_pid and pid > 1:
-            if pid in self._attempts_by_pid:
-                return self._attempts_by_pid[pid]
-            pid = parent_pid(pid)
+        if not pid:
+            return None  # It is outside our pid namespace, where no task can go.
+        line = ancestry(pid)
+        for ancestor in line:
+            if ancestor in self._attempts_by_pid:
+                return self._attempts_by_pid[ancestor]
+        workerless = [self._marks(job) for job in self._jobs.values() if job.workerless]
+        if not line or is_stray(line, self._home, workerless):
+            # Either its worker will answer, or it is about to be killed.
+            raise Unreachable("this task's worker does not answer", f"see {self._home.log}")
         return None
+
+    def _marks(self, job: Job) -> set[bytes]:
+        return {b"=".join(entry) for entry in self._workspaces.marks(job.start).items()}
 
     async def survey(self) -> None:
         """Match the workers of an earlier life with the attempts that were recovered."""
@@ -144,9 +159,11 @@ class Runner:
             await self._transfers.fetch(task.spec.stdin, task.owner)
             await until_it_works(self._prepare, job)
         for _ in range(WORKER_FAILURES_MAX):
-            if job.stop.is_set():
-                return Outcome(State.CANCELLED)
+            if too_late := self._too_late(job):
+                return too_late
             job.worker = worker = await until_it_works(self._pool.acquire)
+            if too_late := self._too_late(job):  # On a full disk that may have taken hours.
+                return too_late
             self._attempts_by_pid[worker.pid] = job.id
             await worker.send(self._workspaces.order(job.start, self._engine.clock.now()))
             ended = await self._attend(job, worker)
@@ -154,6 +171,13 @@ class Runner:
                 return await self._conclude(job, ended)
             worker.dismiss()
         raise BywayError(f"workers on {self._engine.life.name} keep dying", f"see {self._home.log}")
+
+    def _too_late(self, job: Job) -> Outcome | None:
+        if job.stop.is_set():
+            return Outcome(State.CANCELLED)
+        if job.start.deadline is not None and job.start.deadline <= self._engine.clock.now():
+            return Outcome(State.TIMED_OUT, reason="its deadline passed")
+        return None
 
     async def _prepare(self, job: Job) -> None:
         self._workspaces.prepare(job.id)
@@ -185,8 +209,7 @@ class Runner:
     async def _conclude(self, job: Job, ended: Exit | None) -> Outcome:
         if ended is None:
             log.warning("attempt %s is lost: its worker is gone", job.id)
-            marks = {b"=".join(entry) for entry in self._workspaces.marks(job.start).items()}
-            await trio.to_thread.run_sync(kill_marked, marks)
+            await trio.to_thread.run_sync(kill_marked, self._marks(job))
         stdout = await self._transfers.seal(spool_path(self._home, job.id, "stdout"))
         stderr = await self._transfers.seal(spool_path(self._home, job.id, "stderr"))
         return outcome_of(ended, stdout, stderr, Blobs(self._home), self._engine.life.name)

@@ -69,13 +69,18 @@ def signal_all(pids: list[int], number: int) -> None:
             pass  # Gone already, or it has become another user and is out of reach.
 
 
+def is_marked(pid: int, marks: set[bytes]) -> bool:
+    """Whether it started with these entries in its environment."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            return marks.issubset(file.read().split(b"\0"))
+    except OSError:
+        return False
+
+
 def kill_marked(marks: set[bytes]) -> None:
-    """Kill what has these entries in its environment: for when no subreaper is left to do it."""
-    for pid in all_pids():
-        try:
-            with open(f"/proc/{pid}/environ", "rb") as file:
-                marked = marks.issubset(file.read().split(b"\0"))
-        except OSError:
-            continue
-        if marked:
-            signal_all(with_descendants([pid]), signal.SIGKILL)
+    """For when no subreaper is left to do it. One pass would miss what is forked meanwhile."""
+    killed: set[int] = set()
+    while fresh := [pid for pid in all_pids() if pid not in killed and is_marked(pid, marks)]:
+        killed.update(fresh)
+        signal_all(with_descendants(fresh), signal.SIGKILL)
