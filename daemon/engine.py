@@ -12,6 +12,8 @@ from byway.daemon.clock import Clock
 from byway.daemon.core.backlog import Backlog
 from byway.daemon.core.events import Called, Delivered, Disk, DiskState, Effect, Event, Respond
 from byway.daemon.core.node import Node
+from byway.daemon.stamp import Stamper
+from byway.files.home import Home
 from byway.journal.writer import CannotWrite, Journal, Life
 from byway.protocol.errors import Unreachable
 from byway.protocol.records import Shelf
@@ -36,6 +38,8 @@ class Engine:
         self._journal = journal
         self._bells = bells
         self._life_saved = False
+        self._position = journal.last_position()
+        self._stamper: Stamper | None = None
         self._inbox: list[Event] = []
         self._arrived = trio.Event()
         self._drained = trio.lowlevel.ParkingLot()
@@ -70,6 +74,12 @@ class Engine:
         return Unreachable(
             f"the disk of {self.life.name} is full", "make room there, and this goes on by itself"
         )
+
+    async def keep_stamp(self, home: Home) -> None:
+        """From now on. It must not name this life before the journal does."""
+        if self.stalled:
+            raise self.no_room()
+        self._stamper = Stamper(home, self.life.life, self._position, self.clock.now())
 
     def _respond(self, nonce: str, response: Respond | None) -> None:
         for sender in self._callers.pop(nonce, []):
@@ -116,8 +126,10 @@ class Engine:
 
     async def _commit(self) -> bool:
         backlog, started = self._backlog, self.clock.now()
-        if abs(time.time() - started - self.life.wall_offset) > WALL_DRIFT_SECONDS_MAX:
-            self.life.wall_offset, self._life_saved = time.time() - started, False
+        if abs(drift := time.time() - started - self.life.wall_offset) > WALL_DRIFT_SECONDS_MAX:
+            self.life.wall_offset += drift
+            self.life.started += drift  # The next boot reads the two together.
+            self._life_saved = False
         if self._life_saved and not (backlog.records or backlog.rows):
             return True
         if self._recommit_at is not None and started < self._recommit_at:
@@ -135,4 +147,7 @@ class Engine:
             return False
         self._commit_seconds = self.clock.now() - started
         self._life_saved, self._recommit_at = True, None
+        self._position += len(backlog.records)
+        if self._stamper:
+            self._stamper.advance(self._position, started)
         return True

@@ -1,13 +1,12 @@
 """Taking charge of a node's folder, after making sure that its journal can be believed."""
 
 import fcntl
-import hashlib
 import os
 import shlex
-import socket
 import sys
 import time
 
+from byway.daemon.stamp import read_stamp, this_machine
 from byway.files.blobs import read_piece, size_of
 from byway.files.home import Home, sync, write_durably
 from byway.journal.schema import Damaged
@@ -59,32 +58,24 @@ def _write_program(path: str, module: str) -> None:
         write_durably(path, script, mode=0o755)
 
 
-def _this_machine() -> str:
-    name = read_piece("/etc/machine-id", 0).strip() or socket.gethostname().encode()
-    return hashlib.sha256(b"byway " + name).hexdigest()[:32]  # The id itself is confidential.
-
-
 def open_journal(home: Home, *, restored: bool) -> Journal:
     """Refuses a journal that may have missed something, since it would run work twice."""
-    stamped = read_piece(home.machine, 0).decode(errors="replace").split()
-    machine, life = stamped if len(stamped) == 2 and not restored else ("", "")
-    if machine and machine != _this_machine():
+    stamp = None if restored else read_stamp(home)
+    if stamp and stamp.machine != this_machine():
         raise BywayError(
             f"{home.path} was copied from another machine",
             f"give each machine its own folder with `byway join`; {RESTORE_HINT}",
         )
-    if life and not size_of(home.journal):
+    if stamp and not size_of(home.journal):
         raise Damaged(home.journal, "it is missing or empty")
     if not os.path.exists(home.journal):
         write_durably(home.journal, b"")  # For its mode, which SQLite gives to its other files.
     journal = Journal(home.journal)
     if restored or size_of(home.journal) <= CHECKED_AT_START_BYTES_MAX:
         journal.check_whole()
-    if life and not journal.has_life(life):
-        raise BywayError(f"{home.journal} is older than the rest of its folder", RESTORE_HINT)
+    if stamp and not (journal.has_life(stamp.life) and journal.last_position() >= stamp.position):
+        raise BywayError(
+            f"{home.journal} is older than the rest of its folder",
+            f"if its -wal file was moved, put that back; {RESTORE_HINT}",
+        )
     return journal
-
-
-def stamp(home: Home, life: str) -> None:
-    """Note that the journal, on this machine, has reached this life."""
-    write_durably(home.machine, f"{_this_machine()} {life}\n".encode())

@@ -28,6 +28,7 @@ from byway.daemon.reads import Reads
 from byway.daemon.runner import Runner
 from byway.daemon.server import CLIENTS_MAX, serve_clients
 from byway.daemon.service import Service
+from byway.daemon.stamp import read_stamp
 from byway.daemon.transfers import Transfers, until_it_works
 from byway.daemon.workspace import Workspaces
 from byway.files.config import Config, load_config
@@ -76,7 +77,7 @@ class Daemon:
             from byway.peers.invitations import void_invitations
 
             void_invitations(home)
-        clock, wall = Clock(previous, journal.last_time()), time.time()
+        clock, wall = Clock(journal, read_stamp(home)), time.time()
         life = Life(
             life=os.urandom(6).hex(),
             node=identity.id,
@@ -131,12 +132,7 @@ class Daemon:
             await self._engine.step(self._perform)
         await self._runner.survey()
         nursery.start_soon(self._engine.run, self._perform)
-        nursery.start_soon(until_it_works, self._stamp)
-
-    async def _stamp(self) -> None:
-        if self._engine.stalled:
-            raise self._engine.no_room()
-        folder.stamp(self._home, self._engine.life.life)
+        nursery.start_soon(until_it_works, self._engine.keep_stamp, self._home)
 
     async def _join_mesh(self, nursery: trio.Nursery) -> None:
         if self._identity.cluster:

@@ -76,6 +76,13 @@ class Journal:
         with self._explained():
             return bool(self._db.execute("SELECT 1 FROM lives WHERE life = ?", (life,)).fetchall())
 
+    def last_position(self) -> int:
+        """How many records it has ever taken."""
+        with self._explained():
+            sql = "SELECT seq FROM sqlite_sequence WHERE name = 'records'"
+            rows = self._db.execute(sql).fetchall()
+        return int(rows[0][0]) if rows else 0
+
     def last_time(self) -> float:
         """The wall time of the latest record."""
         with self._explained():
