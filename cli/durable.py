@@ -1,5 +1,6 @@
 """`byway step` and `byway sleep`: what a script does itself, remembered across its attempts."""
 
+import errno
 import hashlib
 import os
 import selectors
@@ -25,6 +26,7 @@ from byway.protocol.requests import Keep, Nap
 from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Data, Outcome, State
 
 NAP_SECONDS_MAX = 10.0  # A socket's time-out does not count time spent suspended, and we do.
+FULL_DISK_RETRY_SECONDS = 0.25
 
 
 def register(commands: Commands) -> None:
@@ -135,10 +137,21 @@ def _run(argv: list[str], stdout: IO[bytes], stderr: IO[bytes]) -> int:
             for source, _ in ready:
                 if not (content := os.read(source.fd, CHUNK_BYTES)):
                     selector.unregister(source.fd)
-                write_all(source.data[1].fileno(), content)
+                _keep_copy(source.data[1], content)
                 try:
                     write_all(source.data[0], content)
                 except BrokenPipeError:
                     pass  # The step must still finish, and be remembered.
     code = process.returncode
     return code if code >= 0 else errors.EXIT_SIGNAL_BASE - code
+
+
+def _keep_copy(copy: IO[bytes], content: bytes) -> None:
+    """On a full disk the command waits, as a task does. Giving up would cut it off for good."""
+    while content:
+        try:
+            content = content[os.write(copy.fileno(), content) :]
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            time.sleep(FULL_DISK_RETRY_SECONDS)
