@@ -5,6 +5,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from byway.files.home import sync
 from lab.host import Host
 from lab.switch import Port, Switch
 from lab.waiting import PATIENCE_SECONDS
@@ -88,8 +89,16 @@ class Lan:
         port = self._ports[host.name].name
         self._switch.drop(f"iifname {port}", f"oifname {port}")
 
+    def lose_packets(self, percent):
+        self._switch.drop(f"numgen random mod 100 < {percent}")
+
+    def duplicate_packets(self, percent):
+        """Between the hosts that are on, of which there must be two."""
+        ports = [self._ports[host.name].name for host in self.hosts if host.is_on]
+        self._switch.duplicate(ports, percent)
+
     def heal(self):
-        """Undo every cut."""
+        """Undo every cut, and stop losing and duplicating packets."""
         self._switch.pass_all()
 
 
@@ -113,3 +122,5 @@ def _copy(source, target):
         return [name for name in names if Path(folder, name).is_socket()]
 
     shutil.copytree(source, target, symlinks=True, ignore=sockets)
+    for path in target.parent, target, *target.rglob("*"):
+        sync(str(path))  # As `init` and `join` do, or a power-off would take the keys.

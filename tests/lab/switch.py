@@ -31,6 +31,16 @@ class Switch:
         """Drop the frames that any of these nftables expressions match."""
         self._nft(FILTER + "".join(f"add rule bridge lab forward {m} drop\n" for m in matches))
 
+    def duplicate(self, ports, percent):
+        """Send this share of the frames from each of these ports to the others a second time."""
+        script = "add table netdev lab\n"
+        for port in ports:
+            hook = f"type filter hook ingress device {port} priority 0;"
+            copies = " ".join(f"dup to {other}" for other in ports if other != port)
+            script += f"add chain netdev lab {port} {{ {hook} }}\n"
+            script += f"add rule netdev lab {port} numgen random mod 100 < {percent} {copies}\n"
+        self._nft(script)
+
     def pass_all(self):
         self._nft("flush ruleset")
 
