@@ -56,9 +56,11 @@ class Lan:
         if isinstance(hosts, int):
             hosts = [self.add() for _ in range(hosts)]
         # Starting five programs in a row is most of what a cluster costs, so do it only once.
-        # Keys that were made under a wrong clock are worth having, and not worth passing on.
+        # A wrong clock or a fragile disk must see the real thing, with its own fsyncs.
         names = tuple(host.name for host in hosts)
-        ordinary = not any(host.home.exists() or "LAB_CLOCK" in host.env for host in hosts)
+        ordinary = not any(
+            host.disk or "LAB_CLOCK" in host.env or host.home.exists() for host in hosts
+        )
         if ordinary and names in _enrolled:
             for host in hosts:
                 _copy(Path(_enrolled[names].name, host.name), host.home)

@@ -126,3 +126,12 @@ def test_a_power_cut_keeps_only_what_was_synced(lan):
         ash.boot()
     assert ash.run(["cat", ash.disk.path / "kept"]).stdout == b"1\n1\n"
     assert "lost" not in os.listdir(ash.disk.path)
+
+
+def test_a_member_is_still_one_after_a_power_cut(lan):
+    ash, _ = lan.cluster([lan.add(disk="ext4"), lan.add()])
+    ash.power_off()
+    ash.boot()
+    ash.up()
+    assert ash.delegate("--on", "ash", "--", "hostname").stdout == b"ash\n"
+    lan.converge()
