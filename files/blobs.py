@@ -1,12 +1,23 @@
-"""Content-addressed blobs: immutable files, named by their SHA-256, durable once they are there."""
+"""Content-addressed blobs: immutable files, named by their SHA-256, durable once they are there.
+
+A tree's root is stored last, so to have the root is to have the tree. Whatever is stored or asked
+after gets a new mtime, which tells `gc` that somebody is about to use it. Threads share nothing
+but the folder, where each name appears atomically.
+"""
 
 import hashlib
 import os
+from collections.abc import Iterable, Iterator
 
-from byway.files.home import Home, sync
+from byway.files.home import Home, remove, sync
+from byway.files.trees import Snapshot, entries_under, pages_of, read_blobs, read_file
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 from byway.protocol.tasks import NO_DATA, Data
+from byway.protocol.trees import blob_of
+
+BLOB_MODE = 0o400
+FSYNCS_MAX = 8  # For more files than this, one flush of the whole file system is quicker.
 
 
 def size_of(path: str) -> int:
@@ -26,34 +37,139 @@ def read_piece(path: str, offset: int, size: int = CHUNK_BYTES) -> bytes:
         return b""
 
 
+def _sync_all(folder: str, paths: list[str]) -> None:
+    if len(paths) <= FSYNCS_MAX:
+        for path in paths:
+            sync(path)
+        return
+    import ctypes  # Slow to import, and seldom needed.
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+    finally:
+        os.close(descriptor)
+
+
 class Blobs:
     def __init__(self, home: Home) -> None:
         self._folder = home.blobs
 
     def path(self, data: Data) -> str:
-        return f"{self._folder}/{data.blob}"
+        return f"{self._folder}/{data.blob}{'.tree' if data.tree else ''}"
 
     def has(self, data: Data) -> bool:
         return not data.blob or size_of(self.path(data)) == data.size
+
+    def lacking(self, blobs: Iterable[Data]) -> list[Data]:
+        """Those that are not here, each once."""
+        return [data for data in dict.fromkeys(blobs) if not self._claim(data)]
 
     def read(self, data: Data, offset: int, size: int = CHUNK_BYTES) -> bytes:
         if not data.blob:
             return data.inline[offset : offset + size]
         if not self.has(data):
-            raise BywayError(f"the blob {data.blob[:12]} is missing from {self._folder}")
+            raise self._missing(data)
         return read_piece(self.path(data), offset, size)
 
-    def seal(self, path: str) -> Data:
+    def contents(self, blobs: list[Data]) -> Iterator[Iterable[bytes]]:
+        return (self._pieces(data) if data.blob else (data.inline,) for data in blobs)
+
+    def seal(self, path: str, *, as_blob: bool = False) -> Data:
         """The content of a file that will not change again. A large one is linked, not copied."""
         size = size_of(path)
-        if size <= INLINE_BYTES_MAX:
-            return Data(size, read_piece(path, 0, size)) if size else NO_DATA
+        if not size:
+            return NO_DATA
+        if size <= INLINE_BYTES_MAX and not as_blob:
+            return Data(size, read_piece(path, 0, size))
         with open(path, "rb") as file:
             data = Data(size, blob=hashlib.file_digest(file, "sha256").hexdigest())
-            os.fsync(file.fileno())
-        try:
-            os.link(path, self.path(data))
-        except FileExistsError:
-            pass
+            if not self._claim(data):
+                os.fchmod(file.fileno(), BLOB_MODE)
+                os.utime(file.fileno())
+                os.fsync(file.fileno())
+                self._link(path, data)
         sync(self._folder)
         return data
+
+    def put_all(self, contents: Iterable[bytes]) -> list[Data]:
+        """Store many small blobs at the price of one flush."""
+        blobs: list[Data] = []
+
+        def new_ones() -> Iterator[tuple[Data, Iterable[bytes]]]:
+            for content in contents:
+                blobs.append(data := blob_of(content))
+                if not self._claim(data):
+                    yield data, (content,)
+
+        self._put(new_ones())
+        return blobs
+
+    def put_root(self, root: bytes) -> Data:
+        """Declare a tree complete. Refused unless it is valid and all its blobs are here."""
+        missing = self.lacking(pages_of(root)) or self.lacking(
+            entry.content for entry in entries_under(root, self)
+        )
+        if missing:
+            raise self._missing(missing[0])
+        sync(self._folder)  # Another thread may have named a blob and not yet flushed the name.
+        tree = blob_of(root, tree=True)
+        if not self._claim(tree):
+            self._put([(tree, (root,))])
+        return tree
+
+    def store(self, snapshot: Snapshot) -> Data:
+        """Copy in what is lacking. A link would let a task change the blob afterwards."""
+        lacking = self.lacking(snapshot.blobs)
+        self._put(zip(lacking, read_blobs(lacking, snapshot), strict=True))
+        return self.put_root(snapshot.root)
+
+    def _missing(self, data: Data) -> BywayError:
+        return BywayError(f"the blob {data.blob[:12]} is missing from {self._folder}")
+
+    def _claim(self, data: Data) -> bool:
+        """As `has`, with a new mtime."""
+        try:
+            if data.blob:
+                os.utime(self.path(data))
+        except FileNotFoundError:
+            return False
+        return self.has(data)
+
+    def _pieces(self, data: Data) -> Iterator[bytes]:
+        try:
+            yield from read_file(self.path(data))
+        except FileNotFoundError:
+            raise self._missing(data) from None
+
+    def _temporary(self) -> str:
+        return f"{self._folder}/{os.urandom(12).hex()}.tmp"
+
+    def _link(self, path: str, data: Data) -> None:
+        """By way of a rename, which also replaces a blob that has been cut short."""
+        temporary = self._temporary()
+        os.link(path, temporary)
+        try:
+            os.replace(temporary, self.path(data))
+        finally:
+            remove(temporary)
+
+    def _put(self, blobs: Iterable[tuple[Data, Iterable[bytes]]]) -> None:
+        """No blob gets its name before its bytes are durable."""
+        waiting: dict[Data, str] = {}
+        try:
+            for data, pieces in blobs:
+                if data not in waiting:
+                    waiting[data] = temporary = self._temporary()
+                    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                    with open(os.open(temporary, flags, BLOB_MODE), "wb") as file:
+                        file.writelines(pieces)
+            _sync_all(self._folder, list(waiting.values()))
+            for data in list(waiting):
+                os.replace(waiting[data], self.path(data))
+                del waiting[data]
+            sync(self._folder)
+        finally:
+            for temporary in waiting.values():
+                remove(temporary)
