@@ -97,7 +97,7 @@ class Endings:
         return known is None or (known.message.by_itself and not ended.by_itself)
 
     def _keep(self, ended: Ended, record: str, source: str) -> Ending:
-        ending = Ending(ended, record, self._context.now, told=[source])
+        ending = Ending(ended, record, self._context.now, told=[self._post.channel_name(source)])
         self._table.put(ended.task, ending)
         for index in (self._itself, self._below):
             for review, key in index.get(ended.task, ()):
@@ -106,8 +106,9 @@ class Endings:
 
     def tell(self, node: str, ending: Ending) -> None:
         """See that the node hears of this before anything else that we send it from now on."""
-        if node != self._context.me.id and node not in ending.told:
-            ending.told.append(node)
+        channel = self._post.channel_name(node)
+        if node != self._context.me.id and channel not in ending.told:
+            ending.told.append(channel)
             self._table.put(ending.message.task, ending)
             self._post.send(node, ending.message, ending.record)
 

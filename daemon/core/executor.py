@@ -145,13 +145,15 @@ class Executor:
         self._market.update(task.owner)
         self._endings.unwatch(task, self.review, attempt.id)
         self._context.emit(Retire(attempt.id))
-        record = self._report(attempt)
         if not task.anchored:
-            self._endings.conclude(task, outcome, had_children=attempt.has_children, cause=record)
+            # Before the Result, so that an owner that has it can pass on the end if we then die.
+            cause = attempt.heard or attempt.accepted
+            self._endings.conclude(task, outcome, had_children=attempt.has_children, cause=cause)
+        self._report(attempt)
 
-    def _report(self, attempt: Hosted) -> str:
+    def _report(self, attempt: Hosted) -> None:
         if attempt.outcome is None:
-            return ""
+            return
         task = attempt.definition
         result = Result(run=task.run, task=task.id, attempt=attempt.number, outcome=attempt.outcome)
-        return self._post.send(task.owner, result, attempt.accepted, attempt.heard)
+        self._post.send(task.owner, result, attempt.accepted, attempt.heard)

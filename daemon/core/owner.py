@@ -271,7 +271,8 @@ class Owner:
         abandon = Abandon(run=run, task=definition.id, attempt=number, reason=reason)
         task.last = self._context.write(abandon, task.last).id
         self._post.withdraw(current.node, current.envelope)
-        self._post.send(current.node, Supersede(run=run, task=definition.id, attempt=number))
+        supersede = Supersede(run=run, task=definition.id, attempt=number)
+        self._post.send(current.node, supersede, task.last)
         hint = "it may have run; `gather` shows what is known, and `byway resume` runs it again"
         current.outcome = Outcome(State.LOST, reason=reason, hint=hint)
         current.ended = self._context.wall

@@ -108,6 +108,10 @@ class Post:
         self._channels.delete(peer)
         self._transmitted.pop(peer, None)
 
+    def channel_name(self, peer: str) -> str:
+        """Changes at each `reset`, after which the peer may lack anything that it was sent."""
+        return f"{peer}/{self._epochs(peer, inbound=False)}"
+
     def _epochs(self, peer: str, *, inbound: bool) -> str:
         member = self._context.tables.members.open.get(peer)
         ours, theirs = self._context.me.epoch, member.epoch if member else ""

@@ -106,7 +106,7 @@ class Ending(Struct, omit_defaults=True):
     message: Ended
     record: str
     learned_at: float
-    told: list[str] = []  # Nodes that know, or to which the news is on its way.
+    told: list[str] = []  # Channels to nodes that know, or to which the news is on its way.
 
 
 class Channel(Struct, omit_defaults=True):
