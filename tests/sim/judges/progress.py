@@ -1,0 +1,110 @@
+"""Promises 7 and 10: no task waits without a reason, and in the end everything comes to rest.
+
+While one node stays down, a task may wait for that node only if it is the task's owner, has its
+attempt or counts a limit above it.
+"""
+
+from byway.protocol.records import Shelf
+from sim.judges.facts import Broken
+from sim.judges.limits import ATTEMPTS_PER_SLOT_MAX
+
+IDLE_SECONDS_MAX = 4.0  # More than the longest back-off, or a stale Load and a tick.
+WORK_SHELVES = (Shelf.TASKS, Shelf.ATTEMPTS, Shelf.TICKETS, Shelf.OUTBOX)
+
+
+class Progress:
+    def __init__(self, world):
+        self._world = world
+        self._facts = world.facts
+        self._open = {}  # Tasks that an owner has durably taken, and since when each is idle.
+        self._offered_to = {}
+        self._children = {}  # By worker.
+        self._asleep_until = {}
+
+    def on_committed(self, machine, records):
+        for record in records:
+            if record.direction == "in":
+                continue
+            if record.kind in ("admit", "charge"):
+                task = self._facts.tasks[record.task]
+                if not task.outcome:
+                    self._open.setdefault(task, None)
+            elif record.kind == "offer":
+                self._offered_to[record.task] = self._world.machines[record.peer or machine.id]
+            elif record.kind == "abandon":
+                self._offered_to.pop(record.task, None)
+
+    def on_settled(self, task):
+        self._open.pop(task, None)
+
+    def on_restored(self, machine, erased):
+        self._open = {t: None for t in self._open if t.match.task not in self._facts.forgotten}
+
+    def on_admitted(self, worker, program, match):
+        self._children.setdefault(worker, []).append(self._facts.tasks[match.task])
+
+    def on_slept(self, worker, key, due):
+        self._asleep_until[worker] = due
+
+    def on_started(self, worker):
+        if (task := self._facts.tasks[worker.task.id]) in self._open:
+            self._open[task] = None
+
+    def on_sweep(self):
+        facts, now = self._facts, self._world.agenda.now
+        for task, idle_since in self._open.items():
+            if not facts.calm or self._has_reason(task):
+                self._open[task] = None
+            elif idle_since is None:
+                self._open[task] = now
+            elif now - idle_since >= IDLE_SECONDS_MAX:
+                raise Broken(10 if facts.down else 7, f"{task} waits, though it could go on")
+
+    def _has_reason(self, task):
+        facts, down = self._facts, self._facts.down
+        if any(not worker.outcome for worker in task.workers):
+            return True
+        if down:
+            if any(t.owner is down for t in task.line() if t is task or t.spec.max_tasks):
+                return True
+            if self._offered_to.get(task.match.task) is down:
+                return self._world.agenda.now < facts.calm_from + task.lost_after
+        machines = self._world.machines.values()
+        return not any(self._has_room(m, task) for m in machines if m is not down)
+
+    def _has_room(self, machine, task):
+        spec, depth = task.spec, len(list(task.line())) - 1
+        if spec.on not in ("", machine.name) or not spec.where.items() <= machine.labels.items():
+            return False
+        here = [worker for worker in self._facts.running if worker.machine is machine]
+        used = sum(worker.task.spec.slots for worker in here if not self._lends(worker))
+        lane = sum((w.task.run, w.task.depth) == (task.match.run, depth) for w in here)
+        return used + spec.slots <= machine.slots and lane < ATTEMPTS_PER_SLOT_MAX * machine.slots
+
+    def _lends(self, worker):
+        asleep = self._asleep_until.get(worker, 0) > self._world.agenda.now and not worker.stopped
+        return asleep or any(not child.outcome for child in self._children.get(worker, ()))
+
+    def unrest(self):
+        """Something that is still going on, if anything is."""
+        if self._facts.calm_from is None or self._facts.down:
+            return "the faults are not over"
+        for worker in self._facts.running:
+            return f"{worker.attempt} is running"
+        machines = self._world.machines.values()
+        for machine in machines:
+            if not all(self._world.network.connects(machine, other) for other in machines):
+                return f"{machine.name} lacks a link"
+            daemon = machine.daemon
+            if daemon.jobs or daemon.following or daemon.backlog.rows:
+                return f"the daemon of {machine.name} is busy"
+            for shelf in WORK_SHELVES:
+                for key, _ in machine.disk.open_rows(shelf):
+                    return f"{machine.name} has the open row {key} among its {shelf}"
+        return ""
+
+    def on_at_rest(self):
+        for machine in self._world.machines.values():
+            load = machine.daemon.node.market.own_load(machine.id)
+            if (load.free, load.full) != (machine.slots, []):
+                raise Broken(7, f"{machine.name} is idle, but says {load}")

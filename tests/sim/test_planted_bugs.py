@@ -1,0 +1,184 @@
+"""The simulator can fail: each bug that is planted here breaks a promise that it checks."""
+
+import pytest
+from msgspec.structs import replace
+
+from byway.daemon.core import owner, slots
+from byway.daemon.core.backlog import Backlog
+from byway.daemon.core.cells import Cells
+from byway.daemon.core.desk import Desk
+from byway.daemon.core.endings import Endings
+from byway.daemon.core.intake import Intake
+from byway.daemon.core.lifecycle import RETRIED
+from byway.daemon.core.node import Node
+from byway.daemon.core.owner import Owner
+from byway.daemon.core.post import Post
+from byway.protocol.tasks import Ancestor
+from sim.judges.facts import Broken
+from sim.world import World
+
+SEEDS_MAX = 1000
+BUGS = []
+
+
+def breaks(*promises):
+    def register(plant):
+        BUGS.append(pytest.param(plant, promises, id=plant.__name__))
+        return plant
+
+    return register
+
+
+@breaks(1, 2)
+def acting_before_the_commit(patch):
+    def refused(self):
+        effects, self._effects = self._effects, []
+        return effects
+
+    patch(Backlog, "refused", refused)
+
+
+@breaks(8)
+def no_duplicate_check_on_envelopes(patch):
+    open_envelope = Post.open_envelope
+
+    def open_any(self, peer, envelope):
+        channel = self._channel(peer)
+        channel.received = min(channel.received, envelope.number - 1)
+        return open_envelope(self, peer, envelope)
+
+    patch(Post, "open_envelope", open_any)
+
+
+@breaks(7, 10)
+def never_resending(patch):
+    patch(Post, "resend", lambda self, peer: None)
+
+
+@breaks(3)
+def no_nonce_check(patch):
+    on_called = Desk.on_called
+
+    def forget_and_call(self, call):
+        if call.caller:
+            self._tickets.delete(call.nonce)
+        on_called(self, call)
+
+    patch(Desk, "on_called", forget_and_call)
+
+
+@breaks(2)
+def retrying_a_once_only_task(patch):
+    def deserves_retry(task, outcome):
+        allowed = len(task.tries) <= max(1, task.definition.spec.retries) and not task.stopping
+        return allowed and outcome.state in RETRIED["any"]
+
+    patch(owner, "deserves_retry", deserves_retry)
+
+
+@breaks(3)
+def naming_children_by_call_order(patch):
+    counted = Desk._counted
+    patch(Desk, "_counted", lambda self, attempt, what: counted(self, attempt, "") + what)
+
+
+@breaks(3)
+def overwriting_a_cell(patch):
+    on_remember = Cells.on_remember
+
+    def overwrite(self, node, message):
+        if message.value:
+            self._tables.cells.delete(f"{message.task}/{message.key}")
+        on_remember(self, node, message)
+
+    patch(Cells, "on_remember", overwrite)
+
+
+@breaks(4)
+def blaming_peers_for_a_suspend(patch):
+    handle = Node.handle
+
+    def never_late(self, batch, now, wall):
+        self.context.now = now
+        return handle(self, batch, now, wall)
+
+    patch(Node, "handle", never_late)
+
+
+@breaks(5)
+def ignoring_the_end_of_an_ancestor(patch):
+    fate = Endings.fate
+    patch(Endings, "fate", lambda self, task: fate(self, replace(task, ancestors=[])))
+
+
+@breaks(5)
+def never_asking_what_has_ended(patch):
+    patch(Endings, "ask", lambda self, peer: None)
+
+
+@breaks(5)
+def stopping_detached_children(patch):
+    fate = Endings.fate
+
+    def attached_fate(self, task):
+        ancestors = [Ancestor(above.task, False, above.reprieve) for above in task.ancestors]
+        return fate(self, replace(task, ancestors=ancestors))
+
+    patch(Endings, "fate", attached_fate)
+
+
+@breaks(6)
+def granting_every_charge_from_another_node(patch):
+    on_charged = Intake.on_charged
+    patch(
+        Intake,
+        "on_charged",
+        lambda self, node, charged: on_charged(self, node, replace(charged, granted=True)),
+    )
+
+
+@breaks(6)
+def not_ageing_a_deadline_in_the_outbox(patch):
+    open_envelope = Post.open_envelope
+    patch(
+        Post,
+        "open_envelope",
+        lambda self, peer, envelope: open_envelope(self, peer, replace(envelope, age=0.0)),
+    )
+
+
+@breaks(7, 10)
+def no_lending(patch):
+    patch(slots.Slots, "lend", lambda self, attempt, lending: None)
+
+
+@breaks(7)
+def no_cap_on_a_lane(patch):
+    patch(slots, "ATTEMPTS_PER_SLOT_MAX", 1000)
+
+
+@breaks(10)
+def waiting_for_a_dead_executor_for_ever(patch):
+    patch(Owner, "_patience", lambda self, task, current: (None, ""))
+
+
+def first_breach():
+    for seed in range(SEEDS_MAX):
+        try:
+            World(seed).run()
+        except Broken as breach:
+            return seed, breach
+    pytest.fail(f"{SEEDS_MAX} seeds did not show the bug")
+
+
+@pytest.mark.parametrize(("plant", "promises"), BUGS)
+def test_a_planted_bug_is_caught_and_its_seed_replays(plant, promises, monkeypatch):
+    plant(monkeypatch.setattr)
+    seed, breach = first_breach()
+    print(f"seed {seed}: {breach}")
+    assert breach.promise in promises
+    again = World(seed, trace=True)
+    with pytest.raises(Broken) as second:
+        again.run()
+    assert str(second.value) == str(breach)
+    assert "daemon starts" in str(again.trace)
