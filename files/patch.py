@@ -5,6 +5,7 @@ setting, whether the user's or the task's, can alter them.
 """
 
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -12,12 +13,15 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from byway.files.ignore import with_parents
 from byway.files.scan import NEW, OLD
 from byway.files.trees import Source, read_blobs, read_entries
 from byway.protocol.errors import BywayError
 from byway.protocol.tasks import Data
 from byway.protocol.text import clip, printable
-from byway.protocol.trees import Entry, Kind
+from byway.protocol.trees import Entry, Kind, parent_of
+
+_PLAIN_HEADER = re.compile(rb"diff --git a/(.* /.*) b/\1\n")
 
 
 def write_patch(changes: Data, source: Source, path: str) -> None:
@@ -27,7 +31,7 @@ def write_patch(changes: Data, source: Source, path: str) -> None:
         with tempfile.TemporaryDirectory(prefix="byway-patch-") as scratch:
             made = _make_patch(entries, source, scratch) if entries else os.devnull
             with open(made, "rb") as patch, open(path, "wb") as file:
-                shutil.copyfileobj(patch, file)
+                file.writelines(map(_unambiguous, patch))
     except OSError as error:
         raise BywayError(
             f"cannot write the patch {printable(path)}: {error.strerror or error}",
@@ -40,9 +44,24 @@ def _make_patch(entries: list[Entry], source: Source, scratch: str) -> str:
         raise BywayError("a patch needs git, which is not on PATH", "install git, or use --fetch")
     _git(scratch, ["init", "--quiet", "--bare", "--template="])
     _git(scratch, ["fast-import", "--quiet", "--done"], _commits(entries, source))
-    options = ["-r", "--patch", "--binary", "--find-renames", "--output=patch"]
+    renames = "--no-renames" if _symlink_becomes_folder(entries) else "--find-renames"
+    options = ["-r", "--patch", "--binary", renames, "--output=patch"]
     _git(scratch, ["diff-tree", *options, "refs/heads/old", "refs/heads/new", "--"])
     return f"{scratch}/patch"
+
+
+def _symlink_becomes_folder(entries: list[Entry]) -> bool:
+    """`git apply` writes below such a symlink only if the patch deletes it, not if it moves it."""
+    folders = with_parents(parent_of(entry.path) for entry in entries)
+    links = (entry.path for entry in entries if entry.kind == Kind.SYMLINK)
+    return any(NEW + link.removeprefix(OLD) in folders for link in links if link.startswith(OLD))
+
+
+def _unambiguous(line: bytes) -> bytes:
+    """Git cannot read its own header if a folder's name ends in a space, unless it is quoted."""
+    if match := _PLAIN_HEADER.fullmatch(line):
+        return b'diff --git "a/%s" "b/%s"\n' % (match[1], match[1])
+    return line
 
 
 def _commits(entries: list[Entry], source: Source) -> Iterator[bytes]:

@@ -22,7 +22,8 @@ def scan_sent(
 ) -> Snapshot:
     """A path inside `cwd` keeps its place, and any other goes in under its last name."""
     base, kept = _resolve(os.fsencode(cwd)), with_parents(keep)
-    inside, outside = [], []
+    inside: list[Found] = []
+    outside: list[Found] = []
     for path in paths:
         named, is_inside = _locate(base, os.fsencode(path))
         if not force:
