@@ -54,7 +54,7 @@ class Transfers:
     async def seal(self, path: str) -> Data:
         if size_of(path) <= INLINE_BYTES_MAX:
             return self._blobs.seal(path)
-        return await until_it_works(trio.to_thread.run_sync, self._blobs.seal, path)
+        return await until_it_works(lambda: trio.to_thread.run_sync(self._blobs.seal, path))
 
     async def fetch(self, data: Data, holder: str) -> None:
         """Have the blob here, however long its holder is away."""

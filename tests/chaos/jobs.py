@@ -75,7 +75,7 @@ def make_job(rng, name, nodes, *, levels=LEVELS_MAX, endless=False):
         body.append(f"byway step once -- @note step {name}")
     if rng.random() < 0.1:
         body.append("byway sleep 1s")
-    if retryable and rng.random() < 0.2:
+    if retryable and not endless and rng.random() < 0.2:
         body.append('[ "$BYWAY_ATTEMPT" -gt 1 ] || exit 1')
     if endless:
         body.append("sleep 86400 &")

@@ -101,6 +101,9 @@ def test_a_full_node_gets_no_work_and_a_result_waits_for_room_at_its_owner(lan, 
     stage.open("full")
     wait_until(lambda: disk(ash) == "full")
     waiting = birch.detach("--on", "ash", "--", "echo", "waited")
+    owned = birch.spawn(["delegate", "--owner", "ash", "--", "echo", "owned"])
     assert birch.delegate("--", "hostname").stdout == b"birch\n"
+    assert owned.poll() is None
     ash.disk.free()
+    assert finish(owned) == (0, b"owned\n")
     assert (ending(ash, task), ending(birch, waiting)) == ((0, LINES), (0, b"waited\n"))
