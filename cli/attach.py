@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from byway.cli.terminal import print_json, remark, write_all
 from byway.client.session import Session, Watcher
-from byway.files.home import Home
 from byway.protocol.errors import EXIT_REFUSED
 
 TYPE_CHECKING = False
@@ -12,6 +11,16 @@ if TYPE_CHECKING:
     from byway.client.connection import Map
 
 JSON_OUTPUT_BYTES_MAX = 64 << 20  # Of each stream. The rest is left to `byway logs`.
+
+
+class Destination:
+    """Where a task's fetched files and its patch go."""
+
+    def __init__(self, out: str = ".", patch: str = "", sent_at: float = 0.0) -> None:
+        self.out = out
+        self.patch = patch
+        self.sent_at = sent_at  # A replay is told of the first request's time, but knows better.
+        self.offered: set[str] = set()  # Which of "files" and "patch" there turned out to be.
 
 
 class Screen:
@@ -30,25 +39,30 @@ class Screen:
             remark(output["remark"])
 
     def close(self, report: Map) -> None:
-        if self._kept is None:
-            return
+        if self._kept is not None:
+            print_json(self.with_output(report))
+
+    def with_output(self, report: Map) -> Map:
         import base64
 
+        assert self._kept is not None
         report["truncated"] = any(len(kept) > JSON_OUTPUT_BYTES_MAX for kept in self._kept.values())
         for stream, kept in self._kept.items():
             del kept[JSON_OUTPUT_BYTES_MAX:]
             report[stream] = kept.decode(errors="replace")
             if report[stream].encode() != kept:
                 report[f"{stream}_base64"] = base64.b64encode(kept).decode()
-        print_json(report)
+        return report
 
 
-def attach(home: Home, match: Map, *, as_json: bool, cancel_on_interrupt: bool) -> int:
-    session = Session(home, remark)
-    return follow(session, match, as_json=as_json, cancel_on_interrupt=cancel_on_interrupt)
-
-
-def follow(session: Session, match: Map, *, as_json: bool, cancel_on_interrupt: bool) -> int:
+def follow(
+    session: Session,
+    match: Map,
+    *,
+    as_json: bool,
+    cancel_on_interrupt: bool,
+    destination: Destination | None = None,
+) -> int:
     screen, watcher = Screen(as_json=as_json), Watcher(session, match, wait=True)
     while True:
         try:
@@ -60,11 +74,24 @@ def follow(session: Session, match: Map, *, as_json: bool, cancel_on_interrupt: 
             if not cancel(session, {"match": match}):
                 return EXIT_REFUSED
             continue
+        if "batch" in output:
+            from byway.cli.batch import Viewer
+
+            viewer = Viewer(
+                session, match, output["batch"], as_json=as_json, destination=destination
+            )
+            return viewer.show(cancel_on_interrupt=cancel_on_interrupt)
         if verdict := output.get("verdict"):
+            status = int(verdict["status"])
+            if destination and "harvest" in verdict:
+                from byway.cli.fetching import bring_files
+
+                if not bring_files(session, match["owner"], verdict, destination):
+                    status = status or EXIT_REFUSED
             screen.close(verdict["report"])
             if "remark" in verdict:
                 remark(verdict["remark"], verdict.get("hint", ""))
-            return int(verdict["status"])
+            return status
 
 
 def cancel(session: Session, which: Map) -> Map | None:

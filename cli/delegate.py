@@ -5,9 +5,10 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
-from byway.cli.attach import cancel, follow
-from byway.cli.options import HELP_HINT, help_text, parse
+from byway.cli.attach import Destination, cancel, follow
+from byway.cli.options import HELP_HINT, check_together, help_text, parse
 from byway.cli.terminal import print_json, remark, run_program, write_all
 from byway.client.connection import NoDaemon
 from byway.client.session import Session, new_nonce
@@ -18,6 +19,8 @@ from byway.protocol.versions import RELEASE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from byway.client.connection import Map
 
 
@@ -32,29 +35,68 @@ def delegate(arguments: list[str]) -> int:
         return 0
     if not argv:
         raise BywayError("there is no command to run", f"write `delegate -- COMMAND`; {HELP_HINT}")
-    if "retry_on" in spec and not spec.get("retries"):
-        raise BywayError("--retry-on does nothing without --retries", "add --retries N")
-    if len(spec.get("where", ())) > limits.LABELS_MAX:
-        raise BywayError(f"--where is given more than {limits.LABELS_MAX} times", "use fewer")
+    check_together(spec)
     as_json, owner = spec.pop("json", False), spec.pop("owner", "")
+    destination = Destination(spec.pop("out", "."), spec.get("patch", ""), time.time())
+    spec.update(argv=argv, secrets=spec.pop("secret", []), patch="patch" in spec)
     session = Session(find_home(), remark)
     _ensure_daemon(session)
-    if "stdin" in spec:
-        spec["stdin"] = _upload_stdin(session)
+    _add_input(session, spec)
+    items = _add_batch(session, spec)
     nonce = new_nonce()
-    request = {"kind": "delegate", "nonce": nonce, "owner": owner, "spec": {**spec, "argv": argv}}
     try:
-        match = session.call(request)["match"]
+        match = session.call({"kind": "delegate", "nonce": nonce, "owner": owner, "spec": spec})
     except KeyboardInterrupt:
         cancel(session, {"nonce": nonce})
         return EXIT_REFUSED
+    match = match["match"]
+    if items is not None:
+        from byway.cli import batch
+
+        if "detach" not in spec:
+            return batch.run(session, match, spec["batch"], items, as_json, destination)
+        try:
+            batch.supply(session, match, items)
+        except KeyboardInterrupt:
+            cancel(session, {"match": match})
+            return EXIT_REFUSED
     if "detach" not in spec:
-        return follow(session, match, as_json=as_json, cancel_on_interrupt=True)
+        return follow(
+            session, match, as_json=as_json, cancel_on_interrupt=True, destination=destination
+        )
     if as_json:
         print_json({"id": match["task"], "run": match["run"]})
     else:
         print(match["task"])
     return 0
+
+
+def _add_input(session: Session, spec: Map) -> None:
+    paths, force, command = spec.pop("send", []), spec.pop("force", False), spec["argv"][0]
+    if paths or "fetch" in spec or (b"/" in command and not command.startswith(b"/")):
+        from byway.cli.sending import send_files
+
+        send_files(session, spec, paths, force=force)
+    if "stdin" in spec:
+        spec["stdin"] = _upload_stdin(session)
+
+
+def _add_batch(session: Session, spec: Map) -> Iterator[list[bytes]] | None:
+    """Gives the items, if it is for us to supply them."""
+    each, everywhere = spec.pop("each", False), spec.pop("all", False)
+    if not (each or everywhere):
+        return None
+    names = ("jobs", "fail_fast", "keep_order", "tag")
+    spec["batch"] = batch = {name: spec.pop(name) for name in names if name in spec}
+    batch["over"] = "items" if each else "nodes"
+    if session.in_task:
+        batch["keep_order"] = True  # What a script reads must not depend on which item was faster.
+    if everywhere:
+        return None
+    from byway.cli.batch import items_from_stdin
+
+    batch["first"], items = items_from_stdin(null=spec.pop("0", False))
+    return items
 
 
 def _ensure_daemon(session: Session) -> None:

@@ -14,13 +14,14 @@ import msgspec
 
 from byway.cli.parsing import Commands, add_command, duration
 from byway.cli.terminal import remark, write_all
-from byway.client.calls import exchange
+from byway.client.bulk import request
 from byway.client.session import Session, new_nonce
 from byway.files.home import find_home
 from byway.protocol import errors
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import CHUNK_BYTES, TEXT_CHARS_MAX
+from byway.protocol.masking import SECRETS_VARIABLE, Mask
 from byway.protocol.messages import Recall
 from byway.protocol.requests import Keep, Nap
 from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Data, Outcome, State
@@ -51,8 +52,8 @@ def _session() -> Session:
 
 
 def _keep(session: Session, key: str, value: Cell | None, *, counted: bool = False) -> Recall:
-    request = Keep(new_nonce(), key, value, counted)
-    return session.persist(lambda: exchange(session.connect(), request, Recall))
+    keep = Keep(new_nonce(), key, value, counted)
+    return request(session, keep, Recall)
 
 
 def _now() -> float:
@@ -126,9 +127,11 @@ def _run(argv: list[str], stdout: IO[bytes], stderr: IO[bytes]) -> int:
         missing = isinstance(error, FileNotFoundError)
         return errors.EXIT_NOT_FOUND if missing else errors.EXIT_CANNOT_EXECUTE
     assert process.stdout and process.stderr
+    names = os.environ.get(SECRETS_VARIABLE, "").split()
+    secrets = [os.fsencode(os.environ.get(name, "")) for name in names]
     with process, selectors.DefaultSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ, (1, stdout))
-        selector.register(process.stderr, selectors.EVENT_READ, (2, stderr))
+        selector.register(process.stdout, selectors.EVENT_READ, (1, stdout, Mask(secrets)))
+        selector.register(process.stderr, selectors.EVENT_READ, (2, stderr, Mask(secrets)))
         # Something that it left in the background may hold the pipes open for good.
         while selector.get_map():
             ended = process.poll() is not None
@@ -137,7 +140,7 @@ def _run(argv: list[str], stdout: IO[bytes], stderr: IO[bytes]) -> int:
             for source, _ in ready:
                 if not (content := os.read(source.fd, CHUNK_BYTES)):
                     selector.unregister(source.fd)
-                _keep_copy(source.data[1], content)
+                _keep_copy(source.data[1], source.data[2].apply(content))
                 try:
                     write_all(source.data[0], content)
                 except BrokenPipeError:

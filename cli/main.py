@@ -2,7 +2,7 @@
 
 import sys
 
-from byway.cli import demo, durable, journal, node, resume, tasks, trust
+from byway.cli import bus, checkpoints, demo, durable, journal, node, resume, secrets, tasks, trust
 from byway.cli.parsing import Parser
 from byway.cli.terminal import run_program
 from byway.protocol.versions import RELEASE
@@ -16,7 +16,7 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"byway {RELEASE}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (demo, trust, node, tasks, resume, durable, journal):
+    for module in (demo, trust, node, tasks, resume, durable, bus, checkpoints, secrets, journal):
         module.register(commands)
     return parser
 

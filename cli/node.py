@@ -14,11 +14,11 @@ from byway.client.connection import Connection
 from byway.files.home import find_home
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
-from byway.protocol.limits import PORT_DEFAULT, SLOTS_MAX
+from byway.protocol.limits import GPUS_MAX, PORT_DEFAULT, SLOTS_MAX
 from byway.protocol.requests import NodeReport, Peers, Roster, Status
 from byway.protocol.text import format_duration, printable
 
-CONFIG_FLAGS = ("slots", "label", "peer", "port", "interface", "discovery")
+CONFIG_FLAGS = ("slots", "gpus", "memory", "label", "peer", "port", "interface", "discovery")
 
 
 def register(commands: Commands) -> None:
@@ -43,6 +43,8 @@ def register(commands: Commands) -> None:
 def _add_daemon_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("--slots", type=whole_number(0, SLOTS_MAX), metavar="N", help="tasks at once (the CPUs)")
+    add("--gpus", type=whole_number(0, GPUS_MAX), metavar="N", help="for `delegate --gpus` (0)")
+    add("--memory", metavar="SIZE", help="what `delegate --memory` may reserve (all of it)")
     add("--label", action="append", metavar="K=V", help="for `delegate --where`; repeatable")
     add("--peer", action="append", metavar="HOST[:PORT]", help="a node to contact; repeatable")
     add("--port", type=whole_number(0, 65535), metavar="P", help=f"to listen on ({PORT_DEFAULT})")

@@ -6,7 +6,7 @@ import os
 
 from byway.protocol import limits
 from byway.protocol.errors import BywayError
-from byway.protocol.text import parse_duration
+from byway.protocol.text import parse_duration, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +48,18 @@ def _folder(value: str) -> bytes:
     return os.fsencode(os.path.abspath(value))
 
 
+def _path(value: str) -> str:
+    if not value:
+        raise BywayError("it is empty")
+    return value
+
+
+def _secret(name: str) -> list[str]:
+    from byway.files.secrets import check_secret_name
+
+    return [check_secret_name(name)]
+
+
 def _retry_on(value: str) -> str:
     if value not in ("any", "lost", "failure"):
         raise BywayError(f"{value!r} is not one of any, lost and failure")
@@ -62,12 +74,32 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
         "--where": ("K=V", _pair(lambda value: value and _text(value)),
                     "only on nodes with this label; repeatable"),
         "--slots": ("N", _number(1, limits.SLOTS_MAX), "slots that it takes (1)"),
+        "--gpus": ("N", _number(0, limits.GPUS_MAX), "GPUs that it takes"),
+        "--memory": ("SIZE", parse_size, "memory that it reserves, and is killed for exceeding"),
         "--owner": ("NODE", _text, "the node that queues and retries it (this one)"),
     },
     "What it gets": {
         "--stdin": ("", None, "our stdin, read to its end first; otherwise it gets none"),
         "--env": ("K=V", _pair(os.fsencode), "set a variable, which is journalled; repeatable"),
+        "--secret": ("NAME", _secret, "set a variable from `byway secret set`; repeatable"),
         "--cwd": ("DIR", _folder, "run in this folder of the executor, not a new empty one"),
+    },
+    "Files": {
+        "--send": ("PATH", lambda value: [_path(value)], "put this in its folder; repeatable"),
+        "--force": ("", None, "send even a whole home folder"),
+        "--setup": ("CMD", os.fsencode, "a shell command that prepares them, once on each node"),
+        "--fetch": ("GLOB", lambda value: [os.fsencode(value)], "bring these back; repeatable"),
+        "--out": ("DIR", _path, "where fetched files go (.)"),
+        "--patch": ("FILE", _path, "write what it changed as a patch for `git apply`"),
+    },
+    "Batches": {
+        "--each": ("", None, "a task for each line of stdin, put for {} or else appended"),
+        "-0": ("", None, "items end with NUL instead"),
+        "--all": ("", None, "a task on each node that suits it"),
+        "--jobs": ("N", _number(1, limits.ITEMS_MAX), "at most this many items at once"),
+        "--keep-order": ("", None, "show output in the list's order"),
+        "--tag": ("", None, "start each line of output with its item and a tab"),
+        "--fail-fast": ("", None, "stop all at the first item that does not succeed"),
     },
     "What it is called": {
         "--name": ("TEXT", _text, "a label for people"),
@@ -86,6 +118,7 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
         "--grace": ("D", parse_duration, "from TERM to KILL (10s)"),
         "--max-depth": ("N", _number(1, limits.DEPTH_MAX), "levels, its own included (16)"),
         "--max-tasks": ("N", _number(1, limits.TASKS_MAX), "tasks, itself included (100000)"),
+        "--max-output": ("SIZE", parse_size, "of stdout and stderr, for each attempt (4G)"),
     },
     "What we print": {
         "--detach": ("", None, "only its id, once its owner durably holds it"),
@@ -96,6 +129,25 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
 }
 # fmt: on
 
+BATCHES = ("--each", "--all")
+NEEDS = {
+    "--retry-on": ("--retries",),
+    "--out": ("--fetch", "--patch"),
+    "--force": ("--send",),
+    "-0": ("--each",),
+    **dict.fromkeys(("--jobs", "--keep-order", "--tag", "--fail-fast"), BATCHES),
+}
+CLASHES = [
+    ("--each", "--all", "choose one; an item can itself call `delegate --all`"),
+    ("--each", "--stdin", "stdin is the list; use --send for input that every item reads"),
+    ("--detach", "--out", "give --out to `byway fetch` when the task has ended"),
+]
+REPEATS_MAX = {
+    "--where": limits.LABELS_MAX,
+    "--fetch": limits.PATTERNS_MAX,
+    "--secret": limits.SECRETS_MAX,
+}
+
 USAGE = """\
 usage: delegate [OPTIONS] -- COMMAND [ARG...]
 
@@ -103,12 +155,15 @@ Run a command on a node of the cluster, and show its output as if it ran here.
 Arguments are passed untouched: there is no shell unless you name one.
 """
 EPILOGUE = """
-Durations read 90s, 5m or 2h. We exit with the task's code, or: 122 lost, 124 timed out,
-125 refused or cancelled, 126 cannot execute, 127 not found, 128+N killed by signal N.
+Durations read 90s, 5m or 2h, and sizes 512M or 2G. We exit with the task's code, or: 122 lost,
+123 an item of a batch did not succeed, 124 timed out, 125 refused or cancelled, 126 cannot
+execute, 127 not found, 128+N killed by signal N.
 
 Examples:
   delegate -- uname -n
-  delegate --where gpu=a10 --timeout 2h -- python3 /srv/train.py
+  delegate --gpus 1 --timeout 2h --send . --fetch 'runs/**' -- python3 train.py
+  ls *.wav | delegate --each --send . --fetch '*.mp3' --out done -- lame {}
+  delegate --all --tag -- uptime
   delegate --stdin -- sort < names.txt
   delegate --retries 3 --detach -- sh -c 'delegate -- make a && delegate -- make b'"""
 
@@ -149,8 +204,28 @@ def parse(arguments: list[str]) -> tuple[Map, list[bytes]]:
             parsed = read(value)
         except BywayError as error:
             raise BywayError(f"{flag}: {error.message}", error.hint or HELP_HINT) from None
-        options[name] = {**options.get(name, {}), **parsed} if isinstance(parsed, dict) else parsed
+        if isinstance(parsed, dict):
+            parsed = {**options.get(name, {}), **parsed}
+        elif isinstance(parsed, list):
+            parsed = list(dict.fromkeys([*options.get(name, []), *parsed]))
+        options[name] = parsed
     return options, [os.fsencode(word) for word in rest]
+
+
+def check_together(options: Map) -> None:
+    def given(flag: str) -> object:
+        return options.get(flag.lstrip("-").replace("-", "_"))
+
+    for flag, partners in NEEDS.items():
+        if given(flag) and not any(map(given, partners)):
+            wanted = " or ".join(partners)
+            raise BywayError(f"{flag} does nothing without {wanted}", f"add {wanted}")
+    for flag, other, hint in CLASHES:
+        if given(flag) and given(other):
+            raise BywayError(f"{flag} cannot go with {other}", hint)
+    for flag, most in REPEATS_MAX.items():
+        if isinstance(values := given(flag), dict | list) and len(values) > most:
+            raise BywayError(f"{flag} is given more than {most} times", "use fewer")
 
 
 def _unknown(flag: str, known: list[str]) -> BywayError:

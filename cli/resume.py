@@ -31,7 +31,8 @@ def resume(options: argparse.Namespace) -> int:
     # Every `byway` command loads this module, and only this one needs the graph.
     import msgspec
 
-    from byway.cli.attach import attach
+    from byway.cli.attach import Destination, follow
+    from byway.client.session import Session
     from byway.graph.succession import Succession
     from byway.protocol.ids import short
 
@@ -69,7 +70,13 @@ def resume(options: argparse.Namespace) -> int:
                 remark(f"resuming run {name} as {short(match.run)}")
     if not options.detach:
         as_map = msgspec.to_builtins(match)
-        return attach(home, as_map, as_json=options.json, cancel_on_interrupt=True)
+        return follow(
+            Session(home, remark),
+            as_map,
+            as_json=options.json,
+            cancel_on_interrupt=True,
+            destination=Destination(),
+        )
     if options.json:
         print_json({"id": match.task, "run": match.run})
     else:

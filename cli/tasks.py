@@ -1,21 +1,28 @@
-"""`byway ps`, `logs`, `wait` and `cancel`. Each works from any node."""
+"""`byway ps`, `logs`, `wait`, `fetch` and `cancel`. Each works from any node."""
+
+from __future__ import annotations
 
 from argparse import Namespace
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from byway.cli.attach import Screen, cancel, follow
+from byway.cli.attach import Destination, Screen, cancel, follow
 from byway.cli.parsing import Commands, add_command, add_json, whole_number
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client.calls import exchange, find_task, on_every_node
 from byway.client.connection import Connection
 from byway.client.session import Session, Watcher
 from byway.files.home import find_home
+from byway.protocol.errors import EXIT_REFUSED, BywayError
 from byway.protocol.ids import short
 from byway.protocol.queries import Listing, ListTasks, Match, TaskReport
 from byway.protocol.requests import Ask, PeerReport
 from byway.protocol.text import clip, format_duration
+
+if TYPE_CHECKING:
+    from byway.client.connection import Map
 
 ID_HELP = "a task's id, the start of it, or `last`"
 LISTED_DEFAULT = 1000
@@ -40,6 +47,10 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "wait", wait, "print a task's output, and exit as it does")
     parser.add_argument("id", metavar="ID", help=ID_HELP)
     add_json(parser)
+    parser = add_command(commands, "fetch", fetch, "wait for a task, and write its fetched files")
+    parser.add_argument("id", metavar="ID", help=ID_HELP)
+    parser.add_argument("--out", metavar="DIR", default=".", help="where they go (.)")
+    parser.add_argument("--patch", metavar="FILE", default="", help="also write its patch")
     parser = add_command(commands, "cancel", cancel_task, "stop a task and everything below it")
     parser.add_argument("id", metavar="ID", help=ID_HELP)
     parser.add_argument("--no-wait", action="store_true", help="return before it has stopped")
@@ -109,6 +120,14 @@ def logs(options: Namespace) -> int:
     screen = Screen(as_json=options.json)
     while True:
         screen.show(output := watcher.next())
+        if "batch" in output:
+            from byway.cli.batch import Viewer
+
+            viewer = Viewer(
+                session, msgspec.to_builtins(match), output["batch"], as_json=options.json
+            )
+            viewer.show(wait=options.follow)
+            return 0
         if "verdict" in output or "idle" in output:
             screen.close({"id": match.task})
             return 0
@@ -120,14 +139,43 @@ def wait(options: Namespace) -> int:
     return follow(session, plain, as_json=options.json, cancel_on_interrupt=False)
 
 
+def _verdict(session: Session, match: Map) -> Map:
+    watcher = Watcher(session, match, wait=True, skip_output=True)
+    while "verdict" not in (output := watcher.next()):
+        if "remark" in output:
+            remark(output["remark"])
+    verdict: Map = output["verdict"]
+    return verdict
+
+
+def fetch(options: Namespace) -> int:
+    from byway.cli.batch import Viewer
+    from byway.cli.fetching import bring_files
+
+    session, match = locate(options.id)
+    plain, destination = msgspec.to_builtins(match), Destination(options.out, options.patch)
+    first = Watcher(session, plain, wait=False).next()
+    session.disconnect()
+    if "batch" in first:
+        viewer = Viewer(session, plain, first["batch"], destination=destination, quiet=True)
+        viewer.show()
+        written = viewer.all_written
+    else:
+        written = bring_files(session, match.owner, _verdict(session, plain), destination)
+    if not destination.offered or (options.patch and "patch" not in destination.offered):
+        what, flag = ("patch", "--patch") if options.patch else ("files", "--fetch")
+        hint = f"a task keeps that only if it was delegated with {flag}, and ran"
+        raise BywayError(f"task {short(match.task)} has no {what} to fetch", hint)
+    if destination.offered == {"patch"} and not options.patch:
+        raise BywayError(f"task {short(match.task)} has only a patch", "add --patch FILE")
+    return 0 if written else EXIT_REFUSED
+
+
 def cancel_task(options: Namespace) -> int:
     session, match = locate(options.id)
     plain, state = msgspec.to_builtins(match), None
     if cancel(session, {"match": plain}) and not options.no_wait:
-        watcher = Watcher(session, plain, wait=True, skip_output=True)
-        while "verdict" not in (output := watcher.next()):
-            pass
-        state = output["verdict"]["report"]["state"]
+        state = _verdict(session, plain)["report"]["state"]
         ended = "is cancelled" if state == "cancelled" else f"had already ended ({state})"
         remark(f"task {short(match.task)} {ended}")
     if options.json:

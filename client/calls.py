@@ -38,6 +38,10 @@ class UnknownId(BywayError):
 
 def exchange(connection: Connection, request: ClientRequest, expected: type[T]) -> T:
     connection.send_payload(encode(request))
+    return expect(connection, expected)
+
+
+def expect(connection: Connection, expected: type[T]) -> T:
     reply = _decode_reply(connection.receive_payload())
     if isinstance(reply, Failure):
         raise (Unreachable if reply.transient else BywayError)(reply.message, reply.hint)

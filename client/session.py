@@ -32,11 +32,13 @@ def new_nonce() -> str:
 
 
 class Session:
-    def __init__(self, home: Home, remark: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, home: Home, remark: Callable[[str, str], None], *, established: bool = False
+    ) -> None:
         self.home = home
         self._remark = remark
         self._connection: Connection | None = None
-        self._has_connected = False
+        self._has_connected = established
 
     def connect(self) -> Connection:
         if self._connection is None:

@@ -7,12 +7,8 @@ Only the time spent switched off has to be judged by the wall clock.
 import time
 
 from byway.daemon.stamp import Stamp
+from byway.daemon.worker.processes import boot_id
 from byway.journal.writer import Journal
-
-
-def boot_id() -> str:
-    with open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read().strip()
 
 
 class Clock:

@@ -10,7 +10,16 @@ import trio
 from byway.daemon.bells import Bells
 from byway.daemon.clock import Clock
 from byway.daemon.core.backlog import Backlog
-from byway.daemon.core.events import Called, Delivered, Disk, DiskState, Effect, Event, Respond
+from byway.daemon.core.events import (
+    Called,
+    Delivered,
+    Disk,
+    DiskState,
+    Effect,
+    Event,
+    Respond,
+    SecretsChanged,
+)
 from byway.daemon.core.node import Node
 from byway.daemon.stamp import Stamper
 from byway.files.home import Home
@@ -55,7 +64,7 @@ class Engine:
         while len(self._inbox) >= INBOX_EVENTS_MAX:
             await self._drained.park()
 
-    async def call(self, event: Called | Delivered) -> Respond:
+    async def call(self, event: Called | Delivered | SecretsChanged) -> Respond:
         sender, receiver = trio.open_memory_channel[Respond | None](1)
         callers = self._callers.setdefault(event.nonce, [])
         callers.append(sender)

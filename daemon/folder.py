@@ -41,7 +41,15 @@ def claim(home: Home) -> None:
             f"a daemon is already running in {home.path}",
             "stop it with `byway down`, or set BYWAY_HOME to another folder for a second node",
         )
-    for folder in (home.bin, home.blobs, home.spool, home.work, home.workers):
+    for folder in (
+        home.bin,
+        home.blobs,
+        home.secrets,
+        home.setups,
+        home.spool,
+        home.work,
+        home.workers,
+    ):
         os.makedirs(folder, mode=0o700, exist_ok=True)
     sync(home.path)
     for name, module in PROGRAMS.items():

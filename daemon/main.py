@@ -14,7 +14,9 @@ import trio
 
 from byway.daemon import folder
 from byway.daemon.bells import Bells
-from byway.daemon.clock import Clock, boot_id
+from byway.daemon.broadcast import Broadcast
+from byway.daemon.cgroups import claim_cgroup
+from byway.daemon.clock import Clock
 from byway.daemon.cluster import Cluster
 from byway.daemon.core import events
 from byway.daemon.core.backlog import Backlog
@@ -23,6 +25,7 @@ from byway.daemon.engine import RECOMMIT_SECONDS, Engine
 from byway.daemon.lines import listen_at
 from byway.daemon.mirror import Mirror
 from byway.daemon.office import Office
+from byway.daemon.outputs import Outputs
 from byway.daemon.pool import Pool
 from byway.daemon.reads import Reads
 from byway.daemon.runner import Runner
@@ -30,9 +33,11 @@ from byway.daemon.server import CLIENTS_MAX, serve_clients
 from byway.daemon.service import Service
 from byway.daemon.stamp import read_stamp
 from byway.daemon.transfers import Transfers, until_it_works
+from byway.daemon.worker.processes import boot_id
 from byway.daemon.workspace import Workspaces
-from byway.files.config import Config, load_config
+from byway.files.config import Config, automatic_labels, load_config
 from byway.files.home import Home, remove
+from byway.files.secrets import Secrets
 from byway.journal.reader import Reader
 from byway.journal.writer import Life
 from byway.peers.identity import Identity, load_identity
@@ -90,7 +95,17 @@ class Daemon:
             release=RELEASE,
         )
         self._new_epoch = not previous or restored
-        self._me = Member(life.node, life.name, life.epoch, config.slots, config.labels, RELEASE)
+        self._me = Member(
+            id=life.node,
+            name=life.name,
+            epoch=life.epoch,
+            slots=config.slots,
+            labels=automatic_labels() | config.labels,
+            version=RELEASE,
+            gpus=config.gpus,
+            memory=config.memory,
+            secrets=Secrets(home).names(),
+        )
         self._reader = Reader(home.journal)
         backlog = Backlog(self._reader)
         node = Node(self._me, life.life, backlog, clock.now(), wall, restored=restored)
@@ -99,6 +114,7 @@ class Daemon:
 
     async def run(self, ready: Callable[[], None]) -> None:
         home, config, engine, bells = self._home, self._config, self._engine, self._bells
+        cgroup = claim_cgroup()  # Before the fork server starts, so that it is in there too.
         pool = Pool(home, config.slots, _raise_open_files_limit())
         if config.slots:
             pool.fork_server()
@@ -106,15 +122,19 @@ class Daemon:
             async with trio.open_nursery() as nursery:
                 self._cluster = cluster = Cluster(engine, bells)
                 transfers = Transfers(home, cluster)
-                workspaces = Workspaces(home, config, self._me.name)
+                workspaces = Workspaces(home, config, self._me.name, cgroup)
                 self._runner = Runner(home, nursery, engine, pool, workspaces, transfers, bells)
                 self._mirror = Mirror(home, nursery, engine, cluster, transfers, bells)
-                reads = Reads(home, self._reader, engine, self._runner, transfers, bells)
+                outputs, broadcast = (
+                    Outputs(home, self._reader, engine, self._runner, bells),
+                    Broadcast(),
+                )
+                reads = Reads(home, self._reader, engine, outputs, transfers, broadcast)
                 cluster.reads = reads.answer
                 end = nursery.cancel_scope.cancel
                 office = Office(home, self._identity.cluster, engine, cluster, bells, end)
                 service = Service(
-                    home, config.owner, engine, cluster, self._runner, transfers, office
+                    home, config.owner, engine, cluster, self._runner, office, workspaces, broadcast
                 )
                 await self._recover(nursery)
                 await self._join_mesh(nursery)

@@ -83,6 +83,8 @@ class Office:
         others = mesh.reports() if mesh else []
         for peer in others:
             peer.free = market.heard[peer.id].free if peer.id in market.heard else 0
+            if member := self._context.tables.members.open.get(peer.id):
+                peer.gpus, peer.memory = member.gpus, member.memory
         this = PeerReport(
             id=me.id,
             name=me.name,
@@ -93,6 +95,8 @@ class Office:
             slots=me.slots,
             free=market.own_load(me.id).free,
             labels=me.labels,
+            gpus=me.gpus,
+            memory=me.memory,
             version=me.version,
         )
         return [this, *others]

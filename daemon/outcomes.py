@@ -7,6 +7,7 @@ from byway.protocol.text import clip
 
 ERROR_CHARS_MAX = 200
 ERROR_SEARCH_BYTES = 4096
+STOPPED = {"told": State.CANCELLED, "overdue": State.TIMED_OUT, "exceeded": State.FAILED}
 LOST_HINT = "it may have run; `byway logs` shows how far it got, and `byway resume` runs it again"
 
 
@@ -19,7 +20,7 @@ def outcome_of(ended: Exit | None, stdout: Data, stderr: Data, blobs: Blobs, nod
         reason = f"it exited with {ended['code']}, but {node} went down before saving its output"
         return Outcome(State.LOST, None, reason, LOST_HINT, "", stdout, stderr)
     if ended["stopped"]:
-        state = State.TIMED_OUT if ended["stopped"] == "overdue" else State.CANCELLED
+        state = STOPPED[ended["stopped"]]
     else:
         state = State.SUCCEEDED if ended["code"] == 0 else State.FAILED
     error = _telling_line(stderr, blobs) if state is State.FAILED else ""

@@ -2,29 +2,29 @@
 
 import os
 
-from byway.daemon.bells import Bells
-from byway.daemon.core.events import Delivered
-from byway.daemon.core.rows import Hosted, Owned
+from byway.daemon.broadcast import Broadcast
+from byway.daemon.core.events import SecretsChanged
+from byway.daemon.core.rows import Hosted
 from byway.daemon.engine import Engine
-from byway.daemon.reports import describe, report_hosted, report_owned, verdict_of
-from byway.daemon.runner import Runner
+from byway.daemon.outputs import Outputs, decode_owned
+from byway.daemon.reports import report_hosted, report_owned
 from byway.daemon.transfers import Transfers
-from byway.daemon.workspace import spool_path
-from byway.files.blobs import Blobs, read_piece
+from byway.files.blobs import Blobs
 from byway.files.home import Home
+from byway.files.secrets import Secrets
 from byway.journal.reader import Reader
 from byway.protocol import queries
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError
-from byway.protocol.ids import attempt_id, short
 from byway.protocol.limits import CHUNK_BYTES
-from byway.protocol.queries import Answer, Cursor, Listing, Match, Output, Query, Stream
+from byway.protocol.queries import Answer, Listing, Match, Query
 from byway.protocol.records import Shelf
-from byway.protocol.tasks import NO_DATA, Outcome, Task
+from byway.protocol.tasks import Checkpoint, Data, Task
 
 MATCHES_MAX = 8  # Enough to show that a prefix is ambiguous.
+CHECKPOINTS_PER_PAGE_MAX = 32
 
-_decode_owned = Decoder[Owned](Owned)
+_decode_checkpoint = Decoder[Checkpoint](Checkpoint)
 _decode_hosted = Decoder[Hosted](Hosted)
 _decode_task = Decoder[Task](Task)
 
@@ -35,18 +35,19 @@ class Reads:
         home: Home,
         reader: Reader,
         engine: Engine,
-        runner: Runner,
+        outputs: Outputs,
         transfers: Transfers,
-        bells: Bells,
+        broadcast: Broadcast,
     ) -> None:
         self._home = home
         self._blobs = Blobs(home)
         self._reader = reader
         self._engine = engine
         self._context = engine.node.context
-        self._runner = runner
+        self._outputs = outputs
         self._transfers = transfers
-        self._bells = bells
+        self._broadcast = broadcast
+        self._secrets = Secrets(home)
 
     async def answer(self, query: Query) -> Answer:
         try:
@@ -64,9 +65,21 @@ class Reads:
             case queries.ReadRecords():
                 return self._reader.page(query.run, query.after)
             case queries.ReadOutput():
-                return await self._read_output(query)
+                return await self._outputs.read_output(query)
             case queries.ReadSpool():
-                return await self._read_spool(query)
+                return await self._outputs.read_spool(query)
+            case queries.ReadItems():
+                return await self._outputs.read_items(query)
+            case queries.ReadBlobs():
+                return self._read_blobs(query.blobs)
+            case queries.ReadCheckpoints():
+                return self._read_checkpoints(query)
+            case queries.Shout():
+                return queries.Reached(self._broadcast.shout(query))
+            case queries.SetSecret():
+                return await self._set_secret(query)
+            case queries.ListSecrets():
+                return queries.Secrets(self._secrets.names())
             case queries.ReadBlob():
                 return queries.Chunk(self._blobs.read(query.data, query.offset))
             case queries.Pull():
@@ -79,14 +92,14 @@ class Reads:
         tasks = [
             *(_decode_task(row) for row in rows(Shelf.ROOTS)),
             *(_decode_hosted(row).definition for row in rows(Shelf.ATTEMPTS)),
-            *(_decode_owned(row).definition for row in rows(Shelf.TASKS)),
+            *(decode_owned(row).definition for row in rows(Shelf.TASKS)),
         ]
         return queries.Matches([Match(task.id, task.run, task.owner) for task in tasks])
 
     def _list(self, query: queries.ListTasks) -> Listing:
         listing, room = Listing([]), CHUNK_BYTES
         for position, row in self._reader.tasks(is_open=not query.finished, before=query.before):
-            listing.tasks.append(report_owned(_decode_owned(row), self._context))
+            listing.tasks.append(report_owned(decode_owned(row), self._engine.node))
             room -= len(encode(listing.tasks[-1]))
             if room <= 0:
                 listing.next = position
@@ -109,56 +122,22 @@ class Reads:
                 problem = error
         raise problem
 
-    async def _read_output(self, query: queries.ReadOutput) -> Output:
-        while True:
-            if (row := self._reader.row(Shelf.TASKS, query.task)) is None:
-                raise BywayError(
-                    f"{self._context.me.name} has no record of task {short(query.task)}",
-                    "its journal may have been restored from a backup; see `gather`",
-                )
-            output = self._output_after(_decode_owned(row), query.cursor)
-            if output.verdict and query.wait:
-                await self._engine.call(Delivered(os.urandom(12).hex(), query.task))
-            if not (output.idle and query.wait):
-                return output
-            await self._bells.wait(query.task)
+    def _read_blobs(self, blobs: list[Data]) -> queries.Chunk:
+        if sum(data.size for data in blobs) > CHUNK_BYTES:
+            raise BywayError("more blobs were asked for than fit one chunk")
+        return queries.Chunk(b"".join(self._blobs.read(data, 0) for data in blobs))
 
-    def _output_after(self, task: Owned, cursor: Cursor) -> Output:
-        """Every attempt's stderr, but the stdout only of an attempt that is known to count."""
-        attempt = attempt_id(task.definition.id, cursor.attempt)
-        this = task.tries[cursor.attempt - 1] if 0 < cursor.attempt <= len(task.tries) else None
-        retried = this.outcome if this and this.retried else None
-        outcome = retried or task.outcome
-        counts = not retried and (task.outcome or not task.definition.spec.retries)
-        stdout = self._piece(attempt, "stdout", outcome, cursor.stdout) if counts else b""
-        stderr = self._piece(attempt, "stderr", outcome, cursor.stderr)
-        after = Cursor(cursor.attempt, cursor.stdout + len(stdout), cursor.stderr + len(stderr))
-        output = Output(after, stdout, stderr)
-        if CHUNK_BYTES in (len(stdout), len(stderr)):
-            return output
-        if this and retried:
-            where = self._context.name_of(this.node)
-            output.remark = f"attempt {this.number} on {where} {describe(retried)}; trying again"
-            output.cursor = Cursor(cursor.attempt + 1)
-        elif outcome:
-            output.verdict = verdict_of(task, outcome, self._context)
-        else:
-            output.idle = not (stdout or stderr)
-        return output
+    def _read_checkpoints(self, query: queries.ReadCheckpoints) -> queries.Checkpoints:
+        if not query.of:
+            rows = self._reader.rows_starting(Shelf.CHECKPOINTS, f"id/{query.prefix}", MATCHES_MAX)
+            return queries.Checkpoints([_decode_checkpoint(row) for row in rows])
+        numbers = range(query.after + 1, query.after + 1 + CHECKPOINTS_PER_PAGE_MAX)
+        kept = (self._reader.row(Shelf.CHECKPOINTS, f"{query.of}/{number}") for number in numbers)
+        found = [_decode_checkpoint(row) for row in kept if row]
+        return queries.Checkpoints(found, more=len(found) == CHECKPOINTS_PER_PAGE_MAX)
 
-    def _piece(self, attempt: str, stream: Stream, outcome: Outcome | None, offset: int) -> bytes:
-        data = getattr(outcome, stream) if outcome else NO_DATA
-        if data.size:
-            return self._blobs.read(data, offset)
-        return read_piece(spool_path(self._home, attempt, stream), offset)
-
-    async def _read_spool(self, query: queries.ReadSpool) -> Output:
-        cursor = query.cursor
-        attempt = attempt_id(query.task, cursor.attempt)
-        while self._runner.is_running(attempt):
-            stdout = self._piece(attempt, "stdout", None, cursor.stdout)
-            stderr = self._piece(attempt, "stderr", None, cursor.stderr)
-            if stdout or stderr:
-                return Output(cursor, stdout, stderr)
-            await self._bells.wait(query.task)
-        return Output(cursor, idle=True)
+    async def _set_secret(self, query: queries.SetSecret) -> queries.Secrets:
+        self._secrets.set(query.name, query.value)
+        names = self._secrets.names()
+        await self._engine.call(SecretsChanged(os.urandom(12).hex(), names))
+        return queries.Secrets(names)

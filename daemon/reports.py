@@ -2,10 +2,10 @@
 
 from byway.daemon.core.context import Context
 from byway.daemon.core.lifecycle import state_of
-from byway.daemon.core.placement import Need, suits
+from byway.daemon.core.node import Node
 from byway.daemon.core.rows import Hosted, Owned, Phase, Try
 from byway.protocol.ids import short
-from byway.protocol.queries import AttemptReport, TaskReport, Verdict
+from byway.protocol.queries import AttemptReport, Harvest, TaskReport, Verdict
 from byway.protocol.readable import timestamp
 from byway.protocol.tasks import Outcome, State, Task
 from byway.protocol.text import clip, format_duration
@@ -26,7 +26,7 @@ def _report(task: Task, context: Context, attempts: list[AttemptReport]) -> Task
         key=task.spec.key or None,
         command=clip(task.spec.command, COMMAND_CHARS_MAX),
         user=task.user,
-        input=None,
+        input=task.input,
         state=State.RUNNING,
         exit_code=None,
         reason=None,
@@ -39,11 +39,13 @@ def _report(task: Task, context: Context, attempts: list[AttemptReport]) -> Task
     )
 
 
-def report_owned(task: Owned, context: Context) -> TaskReport:
+def report_owned(task: Owned, node: Node) -> TaskReport:
+    context = node.context
+
     def attempt(one: Try) -> AttemptReport:
         state = one.outcome.state if one.outcome else state_of(task)
-        node = context.name_of(one.node)
-        return AttemptReport(one.number, node, state, _time(one.started), _time(one.ended))
+        name = context.name_of(one.node)
+        return AttemptReport(one.number, name, state, _time(one.started), _time(one.ended))
 
     report = _report(task.definition, context, [attempt(one) for one in task.tries])
     report.state = state_of(task)
@@ -52,7 +54,7 @@ def report_owned(task: Owned, context: Context) -> TaskReport:
         report.exit_code = outcome.exit_code
         report.reason, report.error = outcome.reason or None, outcome.error or None
     else:
-        report.reason = _waiting_for(task, context) or None
+        report.reason = _waiting_for(task, node) or None
     if task.seed:
         report.node = task.seed.node or None
     return report
@@ -64,7 +66,8 @@ def report_hosted(attempt: Hosted, context: Context) -> TaskReport:
     return _report(attempt.definition, context, [running])
 
 
-def _waiting_for(task: Owned, context: Context) -> str:
+def _waiting_for(task: Owned, node: Node) -> str:
+    context = node.context
     if task.stopping:
         return f"stopping: {task.stopping.reason}"
     if task.current:
@@ -74,13 +77,14 @@ def _waiting_for(task: Owned, context: Context) -> str:
         return f"copying its output from {name}" if task.phase is Phase.COLLECTING else ""
     if task.phase is Phase.CHARGING:
         return f"waiting for {context.name_of(task.unpaid[-1].node)} to count it against a limit"
+    if tally := task.tally:
+        more = "" if tally.sealed else "; waiting for more"
+        return (
+            f"{tally.ended} of {tally.fed} items ended, {tally.unsuccessful} unsuccessfully{more}"
+        )
     if task.phase is Phase.BACKING_OFF:
         return f"retrying in {format_duration(max(0.0, task.retry_at - context.now))}"
-    need = Need.of(task.definition.spec)
-    suitable = [member for member in context.members() if suits(member, need)]
-    if any(context.reachable(member.id) for member in suitable):
-        return "waiting for a free slot"
-    return "waiting for a node that suits it to come back"
+    return f"waiting for {node.market.shortage(task.definition)}"
 
 
 def describe(outcome: Outcome) -> str:
@@ -90,9 +94,14 @@ def describe(outcome: Outcome) -> str:
     return f"{happened}: {outcome.reason or f'exit code {outcome.exit_code}'}"
 
 
-def verdict_of(task: Owned, outcome: Outcome, context: Context) -> Verdict:
-    report = report_owned(task, context)
+def verdict_of(task: Owned, outcome: Outcome, node: Node) -> Verdict:
+    report, spec = report_owned(task, node), task.definition.spec
     where = f" on {report.node}" if report.node else ""
     # A program that merely exits with an error has said why itself.
     remark = f"task {short(report.id)}{where} {describe(outcome)}" if outcome.reason else ""
-    return Verdict(outcome.status, report, remark, outcome.hint)
+    verdict = Verdict(outcome.status, report, remark, outcome.hint)
+    if spec.batch and outcome.exit_code:
+        verdict.status = outcome.exit_code  # However it was stopped.
+    if outcome.files.blob or outcome.changes.blob:
+        verdict.harvest = Harvest(outcome.files, outcome.changes, spec.files, spec.sent_at)
+    return verdict

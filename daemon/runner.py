@@ -5,6 +5,7 @@ An attempt goes to a second worker only on proof that the first never began it.
 
 import logging
 from dataclasses import dataclass, field
+from functools import partial
 
 import trio
 
@@ -16,10 +17,11 @@ from byway.daemon.outcomes import outcome_of
 from byway.daemon.pool import Pool, WorkerHandle
 from byway.daemon.transfers import Transfers, until_it_works
 from byway.daemon.worker.orders import Exit, Notice
-from byway.daemon.worker.processes import kill_marked
-from byway.daemon.workspace import Workspaces, remove_tree, spool_path
+from byway.daemon.worker.processes import boot_id, kill_marked
+from byway.daemon.workspace import Workspaces, spool_path
 from byway.files.blobs import Blobs
 from byway.files.home import Home
+from byway.files.removal import remove_tree
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.ids import attempt_id
 from byway.protocol.tasks import Outcome, State
@@ -156,7 +158,8 @@ class Runner:
                 return await self._conclude(job, None)
         task = job.start.definition
         with job.preparing:
-            await self._transfers.fetch(task.spec.stdin, task.owner)
+            for data in task.spec.blobs:
+                await self._transfers.fetch(data, task.owner)
             await until_it_works(self._prepare, job)
         for _ in range(WORKER_FAILURES_MAX):
             if too_late := self._too_late(job):
@@ -164,8 +167,9 @@ class Runner:
             job.worker = worker = await until_it_works(self._pool.acquire)
             if too_late := self._too_late(job):  # On a full disk that may have taken hours.
                 return too_late
+            order = self._workspaces.order(job.start, self._engine.clock.now())
             self._attempts_by_pid[worker.pid] = job.id
-            await worker.send(self._workspaces.order(job.start, self._engine.clock.now()))
+            await worker.send(order)
             ended = await self._attend(job, worker)
             if job.heard or worker.damaged:
                 return await self._conclude(job, ended)
@@ -180,7 +184,11 @@ class Runner:
         return None
 
     async def _prepare(self, job: Job) -> None:
-        self._workspaces.prepare(job.id)
+        spec = job.start.definition.spec
+        if spec.blobs:
+            await trio.to_thread.run_sync(self._workspaces.prepare, spec, job.id)
+        else:
+            self._workspaces.prepare(spec, job.id)
 
     async def _attend(self, job: Job, worker: WorkerHandle) -> Exit | None:
         """Listen until the attempt or the worker ends. `job.heard` shows whether it began."""
@@ -212,4 +220,17 @@ class Runner:
             await trio.to_thread.run_sync(kill_marked, self._marks(job))
         stdout = await self._transfers.seal(spool_path(self._home, job.id, "stdout"))
         stderr = await self._transfers.seal(spool_path(self._home, job.id, "stderr"))
-        return outcome_of(ended, stdout, stderr, Blobs(self._home), self._engine.life.name)
+        spec, node = job.start.definition.spec, self._engine.life.name
+        if ended and ended["boot"] != boot_id() and (spec.fetch or spec.patch):
+            ended = None  # Its files were never flushed, and may not be what it wrote.
+        outcome = outcome_of(ended, stdout, stderr, Blobs(self._home), node)
+        if not (spec.fetch or spec.patch):
+            return outcome
+        harvest = partial(self._workspaces.harvest, spec, job.id, outcome)
+        try:
+            return await until_it_works(trio.to_thread.run_sync, harvest)
+        except BywayError as error:
+            if outcome.state is State.SUCCEEDED:
+                outcome.state = State.FAILED
+                outcome.reason = f"its files could not be fetched: {error.message}"
+            return outcome

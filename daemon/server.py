@@ -10,7 +10,7 @@ from typing import NoReturn
 import trio
 
 from byway.daemon.lines import Line
-from byway.daemon.workspace import user_name
+from byway.files.home import user_name
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.queries import Failure

@@ -1,27 +1,33 @@
 """What the daemon does for each of a local client's requests about tasks."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 import trio
 
+from byway.daemon.broadcast import Broadcast
 from byway.daemon.cluster import Cluster
-from byway.daemon.core.events import Called, Napping, Respond
+from byway.daemon.core.events import Called, Journalled, Left, Napping, Respond
+from byway.daemon.dock import Dock
 from byway.daemon.engine import Engine
 from byway.daemon.office import Office
 from byway.daemon.runner import Runner
 from byway.daemon.server import Client
-from byway.daemon.transfers import Transfers, append
-from byway.files.blobs import Blobs, size_of
-from byway.files.home import Home, remove
+from byway.daemon.workspace import Workspaces
+from byway.files.home import Home
+from byway.files.secrets import Secrets
 from byway.protocol import requests
+from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
-from byway.protocol.limits import STDIN_BYTES_MAX
-from byway.protocol.messages import Admit, Recall, Refuse
-from byway.protocol.queries import Chunk, Done, Match, Output, Pull, ReadBlob, ReadOutput
-from byway.protocol.requests import Cancelling, ClientRequest, Located, Reply, Stored
+from byway.protocol.messages import Admit, Heard, Noted, Recall, Refuse
+from byway.protocol.queries import Chunk, Done, Match, Output, Pull, ReadBlob, ReadOutput, SetSecret
+from byway.protocol.requests import Cancelling, ClientRequest, Located, Reply, Setting
 from byway.protocol.tasks import Data
 from byway.protocol.validation import check_spec
 
+T = TypeVar("T")
 QUIET_SECONDS = 5.0  # An owner that is away for less is not worth a remark.
 
 
@@ -33,15 +39,19 @@ class Service:
         engine: Engine,
         cluster: Cluster,
         runner: Runner,
-        transfers: Transfers,
         office: Office,
+        workspaces: Workspaces,
+        broadcast: Broadcast,
     ) -> None:
-        self._home = home
         self._default_owner = default_owner
         self._engine = engine
+        self._desk = engine.node.desk
         self._cluster = cluster
         self._runner = runner
-        self._transfers = transfers
+        self._workspaces = workspaces
+        self._broadcast = broadcast
+        self._dock = Dock(home)
+        self._secrets = Secrets(home)
         self._office = office
 
     async def __call__(self, client: Client, request: ClientRequest) -> None:
@@ -58,13 +68,28 @@ class Service:
             case requests.Nap():
                 reply = await self._nap(client)
             case requests.Sow():
-                await self._call(Called(request.nonce, request, client.user, None))
+                await self._call(Called(request.nonce, request, client.user, None), Noted)
                 reply = Done()
-            case requests.Upload():
-                reply = await self._upload(client, request.size)
+            case requests.Supply() | requests.Speak():
+                reply = await self._call(self._called(client, request), Noted)
+            case requests.Save():
+                call = self._called(client, request)
+                await self._hand_over(call, [request.checkpoint.tree], "")
+                reply = await self._call(call, Noted)
+            case requests.Listen():
+                reply = await self._listen(client, request)
+            case requests.TuneIn():
+                await self._broadcast.serve(client, request.topic)
+                return
+            case requests.Whereabouts():
+                reply = self._setting(self._caller(client))
+            case requests.Lacking() | requests.Deposit() | requests.Upload():
+                reply = await self._dock(client, request, in_task=bool(self._caller(client)))
             case requests.Download():
-                keeper = self._engine.node.desk.owner_for(self._caller(client), "")
+                keeper = self._desk.owner_for(self._caller(client), "")
                 reply = await self._cluster.relay(keeper, ReadBlob(request.data, request.offset))
+            case requests.Ask(query=SetSecret()) if self._caller(client):
+                raise BywayError("a task may not change secrets", "do that outside any task")
             case requests.Ask():
                 reply = await self._cluster.relay(request.node, request.query)
             case Chunk():
@@ -77,55 +102,82 @@ class Service:
     def _caller(self, client: Client) -> str | None:
         return self._runner.attempt_above(client.pid)
 
-    async def _call(self, call: Called) -> Respond:
-        response = await self._engine.call(call)
-        if isinstance(response.answer, Refuse):
-            raise BywayError(response.answer.reason, response.answer.hint)
-        return response
+    def _called(self, client: Client, request: Journalled) -> Called:
+        """A request on its way to the journal, where no secret's value may go."""
+        caller = self._caller(client)
+        names = self._desk.caller(caller).definition.spec.secrets if caller else []
+        for name in names and set(names).intersection(self._secrets.names()):
+            if self._secrets.value(name) in encode(request):
+                raise BywayError(
+                    f"this holds the value of the secret {name}, and would be journalled",
+                    f"pass it by name, with --secret {name}",
+                )
+        return Called(request.nonce, request, client.user, caller)
+
+    async def _call(self, call: Called, expected: type[T]) -> T:
+        return _answer_in(await self._engine.call(call), expected)
 
     async def _hand_over(self, call: Called, blobs: list[Data], owner_name: str) -> None:
         """The node that will commit a request must have its blobs first."""
         if blobs and not self._engine.node.context.tables.tickets.get(call.nonce):
-            owner = self._engine.node.desk.owner_for(call.caller, owner_name)
+            owner = self._desk.owner_for(call.caller, owner_name)
             for data in blobs:
                 await self._cluster.ask(owner, Pull(data, [self._cluster.me, owner]), Done)
 
     async def _delegate(self, client: Client, request: requests.Delegate) -> Located:
         check_spec(request.spec)
-        call = Called(request.nonce, request, client.user, self._caller(client))
+        call = self._called(client, request)
         if call.caller is None:
             request.owner = request.owner or self._default_owner
         elif self._engine.disk_state() != "ok":
             raise self._engine.no_room()  # Its parent was promised, so it waits rather than fails.
-        stdin = request.spec.stdin
-        await self._hand_over(call, [stdin] if stdin.blob else [], request.owner)
-        response = await self._call(call)
-        if not isinstance(admit := response.answer, Admit):
-            raise Malformed("that nonce belongs to another request")
+        await self._hand_over(call, request.spec.blobs, request.owner)
+        response = await self._engine.call(call)
+        admit = _answer_in(response, Admit)
         return Located(Match(admit.task, admit.run, response.owner))
 
     async def _keep(self, client: Client, request: requests.Keep) -> Recall:
-        call = Called(request.nonce, request, client.user, self._caller(client))
+        call = self._called(client, request)
         if request.value and request.value.outcome:
             await self._hand_over(call, request.value.outcome.blobs, "")
-        if not isinstance(recall := (await self._call(call)).answer, Recall):
-            raise Malformed("that nonce belongs to another request")
-        return recall
+        return await self._call(call, Recall)
 
     async def _cancel(self, client: Client, request: requests.Cancel) -> Cancelling:
-        response = await self._call(Called(os.urandom(12).hex(), request, client.user, None))
-        assert isinstance(response.answer, Cancelling)
-        return response.answer
+        return await self._call(
+            Called(os.urandom(12).hex(), request, client.user, None), Cancelling
+        )
+
+    @contextmanager
+    def _napping(self, attempt: str | None) -> Iterator[None]:
+        key = self._desk.caller(attempt).id
+        self._engine.post(Napping(key, asleep=True))
+        try:
+            yield
+        finally:
+            self._engine.post(Napping(key, asleep=False))
 
     async def _nap(self, client: Client) -> Reply:
-        if (attempt := self._caller(client)) is None:
-            raise BywayError("this works only inside a task", "run the script with `delegate`")
-        self._engine.post(Napping(attempt, asleep=True))
-        try:
+        with self._napping(self._caller(client)):
             while True:
                 await trio.sleep_forever()
-        finally:
-            self._engine.post(Napping(attempt, asleep=False))
+
+    async def _listen(self, client: Client, request: requests.Listen) -> Heard:
+        call = self._called(client, request)
+        with self._napping(call.caller):
+            try:
+                return await self._call(call, Heard)
+            except trio.Cancelled:
+                self._engine.post(Left(call.nonce))
+                raise
+
+    def _setting(self, attempt: str | None) -> Setting:
+        if attempt is None:
+            return Setting(self._cluster.me)
+        task = self._desk.caller(attempt).definition
+        folder = self._workspaces.folder(task.spec, attempt)
+        return Setting(
+            self._cluster.me, Match(task.id, task.run, task.owner), folder, task.spec.files
+        )
 
     async def _watch(self, client: Client, request: requests.Watch) -> Output:
         """Sends all but the last Output, and waits out any absence of the owner."""
@@ -151,19 +203,10 @@ class Service:
             cursor = output.cursor
             await client.send(output)
 
-    async def _upload(self, client: Client, size: int) -> Stored:
-        if size > STDIN_BYTES_MAX:
-            raise Malformed(f"an upload of {size} bytes is over the limit of {STDIN_BYTES_MAX}")
-        path = f"{self._home.spool}/{os.urandom(12).hex()}.upload"
-        try:
-            while size_of(path) < size:
-                if not isinstance(chunk := await client.receive(), Chunk) or not chunk.content:
-                    raise Malformed("an upload ended early")
-                append(path, chunk.content)
-            return Stored(await trio.to_thread.run_sync(Blobs(self._home).seal, path))
-        except OSError as error:
-            problem = f"cannot store {size} bytes in {self._home.path}: {error.strerror}"
-            kind = Unreachable if self._caller(client) else BywayError
-            await client.hang_up(kind(problem, "make room on its disk"))
-        finally:
-            remove(path)
+
+def _answer_in(response: Respond, expected: type[T]) -> T:
+    if isinstance(response.answer, Refuse):
+        raise BywayError(response.answer.reason, response.answer.hint)
+    if not isinstance(response.answer, expected):
+        raise Malformed("that nonce belongs to another request")
+    return response.answer

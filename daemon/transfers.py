@@ -13,14 +13,18 @@ import trio
 from byway.daemon.cluster import Cluster
 from byway.files.blobs import Blobs, size_of
 from byway.files.home import Home, remove
-from byway.protocol.errors import BywayError, Unreachable
-from byway.protocol.limits import INLINE_BYTES_MAX
-from byway.protocol.queries import Chunk, ReadBlob
+from byway.files.trees import Corrupt, files_of, pages_of, read_blobs, verified
+from byway.protocol.errors import Unreachable
+from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
+from byway.protocol.parcels import parcels, unparcel
+from byway.protocol.queries import Chunk, ReadBlob, ReadBlobs
 from byway.protocol.tasks import Data
+from byway.protocol.trees import check_manifest_size
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 RETRY_SECONDS = 0.25
+PAGES_AT_ONCE_MAX = 128
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ class Transfers:
         self._home = home
         self._blobs = Blobs(home)
         self._cluster = cluster
-        self._locks = weakref.WeakValueDictionary[str, trio.Lock]()
+        self._locks = weakref.WeakValueDictionary[Data, trio.Lock]()
 
     async def seal(self, path: str) -> Data:
         if size_of(path) <= INLINE_BYTES_MAX:
@@ -67,10 +71,42 @@ class Transfers:
             await until_it_works(attempt)
 
     async def pull(self, data: Data, holder: str) -> None:
-        partial = f"{self._home.spool}/{data.blob}.part"
-        async with self._locks.setdefault(data.blob, trio.Lock()):
+        """Have the blob here; or, for a tree, all of its blobs."""
+        async with self._locks.setdefault(data, trio.Lock()):
+            if not self._blobs.lacking([data]):
+                return
+            if data.tree:
+                await self._pull_tree(data, holder)
+                return
+            partial = f"{self._home.spool}/{data.blob}.part"
             await self.complete(data, holder, partial, lambda: None)
             remove(partial)
+
+    async def _pull_tree(self, tree: Data, holder: str) -> None:
+        check_manifest_size(tree.size)
+        pieces = [
+            (await self._cluster.ask(holder, ReadBlob(tree, offset), Chunk)).content
+            for offset in range(0, tree.size, CHUNK_BYTES)
+        ]
+        root = b"".join(verified(tree, pieces))
+        pages = pages_of(root)
+        await self._pull_all(pages, holder)
+        for start in range(0, len(pages), PAGES_AT_ONCE_MAX):
+            contents = read_blobs(pages[start : start + PAGES_AT_ONCE_MAX], self._blobs)
+            files = [data for page in contents for data in files_of(b"".join(page))]
+            await self._pull_all(files, holder)
+        await trio.to_thread.run_sync(self._blobs.put_root, root)
+
+    async def _pull_all(self, blobs: list[Data], holder: str) -> None:
+        for parcel in parcels(await trio.to_thread.run_sync(self._blobs.lacking, blobs)):
+            if parcel[0].size > CHUNK_BYTES:
+                await self.pull(parcel[0], holder)
+                continue
+            joined = (await self._cluster.ask(holder, ReadBlobs(parcel), Chunk)).content
+            stored = await trio.to_thread.run_sync(self._blobs.put_all, unparcel(parcel, joined))
+            for asked, got in zip(parcel, stored, strict=True):
+                if asked != got:
+                    raise Corrupt(asked)
 
     async def complete(self, data: Data, holder: str, path: str, grew: Callable[[], None]) -> None:
         """Make the blob out of a file that holds the start of it."""
@@ -83,7 +119,7 @@ class Transfers:
                     break
                 append(path, chunk.content)
                 grew()
-            if await trio.to_thread.run_sync(self._blobs.seal, path) == data:
+            if await trio.to_thread.run_sync(lambda: self._blobs.seal(path, as_blob=True)) == data:
                 return
             remove(path)
-        raise BywayError(f"the blob {data.blob[:12]} does not match its hash where it is kept")
+        raise Corrupt(data)

@@ -1,19 +1,33 @@
 """What surrounds an attempt on its executor: its folders, environment and output files."""
 
 import os
-import pwd
-import shutil
+import sys
+
+import msgspec
+from msgspec.structs import replace
 
 from byway.daemon.core.events import Start
 from byway.daemon.worker.orders import Run
 from byway.files.blobs import Blobs
 from byway.files.config import Config
-from byway.files.home import Home, remove
-from byway.protocol.ids import attempt_id
+from byway.files.home import Home, remove, user_name
+from byway.files.removal import remove_tree
+from byway.files.scan import scan_changes, scan_folder, scan_globs
+from byway.files.secrets import Secrets
+from byway.files.trees import Source, read_blobs, read_entries
+from byway.files.unpack import unpack
+from byway.protocol.errors import BywayError
+from byway.protocol.ids import attempt_id, content_digest
+from byway.protocol.limits import OUTPUT_BYTES_DEFAULT
+from byway.protocol.masking import SECRETS_VARIABLE
 from byway.protocol.queries import Stream
-from byway.protocol.text import format_duration
+from byway.protocol.tasks import Outcome, Spec, State
+from byway.protocol.text import format_duration, printable
 
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
+GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+SETUP_MODULE = "byway.daemon.setup"
+STDIN_NAME = ".stdin"
 
 
 def spool_path(home: Home, attempt: str, stream: Stream) -> str:
@@ -25,16 +39,19 @@ def clear_spool(home: Home, attempt: str) -> None:
         remove(spool_path(home, attempt, stream))
 
 
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
 class Workspaces:
-    def __init__(self, home: Home, config: Config, node_name: str) -> None:
+    def __init__(self, home: Home, config: Config, node_name: str, cgroup: str) -> None:
         self._home = home
+        self._blobs = Blobs(home)
+        self._secrets = Secrets(home)
+        self._cgroup = cgroup
+        visible = os.environ.get(GPU_VARIABLE, "").replace(",", " ").split()
+        if visible and len(visible) < config.gpus:
+            raise BywayError(
+                f"--gpus is {config.gpus}, but {GPU_VARIABLE} lists {len(visible)} devices",
+                "lower --gpus, or unset that variable",
+            )
+        self._devices = (visible or [str(number) for number in range(config.gpus)])[: config.gpus]
         path = config.task.path or [os.environ.get("PATH", os.defpath)]
         base = {
             "PATH": ":".join([home.bin, *path]),
@@ -60,16 +77,49 @@ class Workspaces:
             b"BYWAY_ATTEMPT": b"%d" % start.number,
         }
 
-    def prepare(self, attempt: str) -> None:
-        for folder in self._folders(attempt):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
+    def folder(self, spec: Spec, attempt: str) -> bytes:
+        return spec.cwd or os.fsencode(self._folders(attempt)[0])
+
+    def prepared_folder(self, spec: Spec) -> str:
+        """Where `--setup` leaves its result, for all tasks that agree on what goes into it."""
+        given = [
+            part for entry in sorted(spec.env.items()) for part in entry if entry[0] != "BYWAY_ITEM"
+        ]
+        key = content_digest(spec.setup, *(tree.blob for tree in spec.files), "", *given)
+        return f"{self._home.setups}/{key}"
+
+    def prepare(self, spec: Spec, attempt: str) -> None:
+        """Slow if the spec has blobs. A task gets copies, so it cannot spoil what others use."""
+        folder, temporary = self._folders(attempt)
+        if spec.files:
+            remove_tree(folder)  # An earlier life may have been cut off in this.
+        for path in (folder, temporary):
+            os.makedirs(path, mode=0o700, exist_ok=True)
+        if spec.files and not spec.setup:
+            unpack(read_entries(spec.files, self._blobs), self._blobs, folder)
+        if spec.stdin.blob:
+            with open(f"{temporary}/{STDIN_NAME}", "wb") as file:
+                for pieces in read_blobs([spec.stdin], self._blobs):
+                    file.writelines(pieces)
+
+    def _argv(self, spec: Spec) -> list[bytes]:
+        if not spec.setup:
+            return spec.argv
+        words = [sys.executable, "-EPm", SETUP_MODULE, self._home.path, self.prepared_folder(spec)]
+        return [*map(os.fsencode, words), msgspec.json.encode(spec.files), spec.setup, *spec.argv]
 
     def order(self, start: Start, now: float) -> Run:
         spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
-        folder, temporary = self._folders(attempt)
-        asked = {name.encode(): value for name, value in spec.env.items()}
+        temporary = self._folders(attempt)[1]
+        secrets = {name.encode(): self._secrets.value(name) for name in spec.secrets}
+        asked = {name.encode(): value for name, value in spec.env.items()} | secrets
         if b"PATH" in asked:
             asked[b"PATH"] += b":" + os.fsencode(self._home.bin)
+        if secrets:
+            asked[SECRETS_VARIABLE.encode()] = b" ".join(secrets)
+        if self._devices:
+            devices = (self._devices[gpu] for gpu in start.gpus if gpu < len(self._devices))
+            asked[GPU_VARIABLE.encode()] = ",".join(devices).encode()
         limits = []
         if spec.timeout is not None:
             limits.append((spec.timeout, f"it ran for more than {format_duration(spec.timeout)}"))
@@ -79,16 +129,38 @@ class Workspaces:
         return {
             "kind": "run",
             "attempt": attempt,
-            "argv": spec.argv,
+            "argv": self._argv(spec),
             "env": {b"TMPDIR": os.fsencode(temporary), **self._base, **asked, **self.marks(start)},
-            "cwd": spec.cwd or os.fsencode(folder),
-            "stdin": Blobs(self._home).path(spec.stdin) if spec.stdin.blob else spec.stdin.inline,
+            "cwd": self.folder(spec, attempt),
+            "stdin": f"{temporary}/{STDIN_NAME}" if spec.stdin.blob else spec.stdin.inline,
             "stdout": spool_path(self._home, attempt, "stdout"),
             "stderr": spool_path(self._home, attempt, "stderr"),
             "grace": spec.grace,
             "limit": limit,
             "limit_reason": limit_reason,
+            "output_max": OUTPUT_BYTES_DEFAULT if spec.max_output is None else spec.max_output,
+            "memory_max": spec.memory,
+            "cgroup": self._cgroup,
+            "masks": list(secrets.values()),
         }
+
+    def harvest(self, spec: Spec, attempt: str, outcome: Outcome) -> Outcome:
+        """Slow. The outcome with what `--fetch` and `--patch` ask for, stored as blobs."""
+        folder, outcome = os.fsdecode(self.folder(spec, attempt)), replace(outcome)
+        if spec.fetch:
+            snapshot, unmatched = scan_globs(folder, [os.fsdecode(glob) for glob in spec.fetch])
+            outcome.files = self._blobs.store(snapshot)
+            if unmatched and outcome.state is State.SUCCEEDED:
+                outcome.reason = printable(f"no file matches --fetch {', '.join(unmatched)}")
+        if spec.patch:
+            before = read_entries(spec.files, self._blobs)
+            old: Source = self._blobs
+            if spec.setup and os.path.exists(f"{self.prepared_folder(spec)}.done"):
+                kept = [entry.path for entry in before]
+                old = prepared = scan_folder(self.prepared_folder(spec), keep=kept)
+                before = prepared.entries
+            outcome.changes = self._blobs.store(scan_changes(folder, before, old))
+        return outcome
 
     def clear(self, attempt: str) -> list[str]:
         """Remove what is quick to remove. Gives the folders that are left for `remove_tree`."""
@@ -106,19 +178,3 @@ class Workspaces:
     def attempts(self) -> set[str]:
         """Those that have folders."""
         return {name.removesuffix(".tmp") for name in os.listdir(self._home.work)}
-
-
-def remove_tree(path: str) -> None:
-    """Also the folders that a task has made read-only. What resists is left for the next start."""
-    shutil.rmtree(path, ignore_errors=True)
-    if not os.path.isdir(path) or os.path.islink(path):
-        return
-    try:
-        os.chmod(path, 0o700)
-        for parent, folders, _ in os.walk(path):
-            for folder in (os.path.join(parent, name) for name in folders):
-                if not os.path.islink(folder):
-                    os.chmod(folder, 0o700)
-    except OSError:
-        pass
-    shutil.rmtree(path, ignore_errors=True)

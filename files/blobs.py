@@ -41,7 +41,11 @@ def _sync_all(folder: str, paths: list[str]) -> None:
     if len(paths) <= FSYNCS_MAX:
         for path in paths:
             sync(path)
-        return
+    else:
+        sync_file_system(folder)
+
+
+def sync_file_system(folder: str) -> None:
     import ctypes  # Slow to import, and seldom needed.
 
     descriptor = os.open(folder, os.O_RDONLY)

@@ -15,8 +15,8 @@ import msgspec
 
 from byway.files.home import Home
 from byway.protocol.errors import BywayError
-from byway.protocol.limits import LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
-from byway.protocol.text import clip
+from byway.protocol.limits import GPUS_MAX, LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
+from byway.protocol.text import clip, parse_size
 
 CONFIG_BYTES_MAX = 1 << 20  # A larger file is refused.
 PEERS_MAX = 256
@@ -31,6 +31,15 @@ def _usable_cpus() -> int:
     return min(len(os.sched_getaffinity(0)), SLOTS_MAX)
 
 
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def automatic_labels() -> dict[str, str]:
+    system = os.uname()
+    return {"os": system.sysname.lower(), "arch": system.machine}
+
+
 class TaskConfig(msgspec.Struct):
     path: list[str] = []
     env: dict[str, str] = {}
@@ -38,6 +47,8 @@ class TaskConfig(msgspec.Struct):
 
 class Config(msgspec.Struct):
     slots: int = msgspec.field(default_factory=_usable_cpus)
+    gpus: int = 0
+    memory: int = msgspec.field(default_factory=_physical_memory)  # What tasks may reserve.
     labels: dict[str, str] = {}
     peers: list[str] = []  # Each is HOST:PORT.
     port: int | None = None  # None is the usual port if that is free. 0 is any.
@@ -52,8 +63,11 @@ def load_config(home: Home, flags: Mapping[str, object]) -> Config:
     saved = _settings(_read_file(home.config), f"{home.config}: ")
     given = _settings(flags, "--")
     labels = saved.get("labels", {}) | given.get("labels", {})
-    if len(labels) > LABELS_MAX:
-        raise BywayError(f"{len(labels)} labels are over the limit of {LABELS_MAX}", "drop some")
+    if len(automatic_labels() | labels) > LABELS_MAX:
+        raise BywayError(
+            f"{len(labels)} labels, with os and arch, are over the limit of {LABELS_MAX}",
+            "drop some",
+        )
     return Config(**(saved | given | {"labels": labels}))
 
 
@@ -128,6 +142,10 @@ def _number(value: object, most: int) -> int:
     if type(value) is not int or not 0 <= value <= most:
         raise BywayError(f"{_show(value)} is not a whole number from 0 to {most}")
     return value
+
+
+def _size(value: object) -> int:
+    return parse_size(str(value) if type(value) is int else _text(value))
 
 
 def _text(value: object) -> str:
@@ -211,6 +229,8 @@ def _task(value: object) -> TaskConfig:
 
 _READERS: dict[str, Callable[[object], object]] = {
     "slots": lambda value: _number(value, SLOTS_MAX),
+    "gpus": lambda value: _number(value, GPUS_MAX),
+    "memory": _size,
     "labels": _labels,
     "peers": _peers,
     "port": lambda value: _number(value, PORT_MAX),

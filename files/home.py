@@ -28,6 +28,8 @@ class Home:
         self.log = f"{self.path}/daemon.log"
         self.bin = f"{self.path}/bin"
         self.blobs = f"{self.path}/blobs"
+        self.secrets = f"{self.path}/secrets"
+        self.setups = f"{self.path}/setups"
         self.spool = f"{self.path}/spool"
         self.work = f"{self.path}/work"
         self.workers = f"{self.path}/workers"
@@ -138,3 +140,12 @@ def remove(path: str) -> None:
         os.unlink(path)
     except FileNotFoundError:
         pass
+
+
+def user_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

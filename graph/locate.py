@@ -1,13 +1,12 @@
 """From what a person types for RUN and after `--from` to a gathered run."""
 
 import os
-import pwd
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from byway.client.calls import UnknownId, find_task
 from byway.client.connection import Connection, NoDaemon
-from byway.files.home import Home
+from byway.files.home import Home, user_name
 from byway.graph.merge import merge
 from byway.graph.model import Gap, Graph
 from byway.graph.sources import Cluster, File, GatheredFile, JournalFile, Source, open_file
@@ -103,7 +102,7 @@ def _find_in_files(text: str, files: Sequence[File]) -> str | None:
     for file in files:
         try:
             if text == "last" and isinstance(file, JournalFile):
-                if latest := file.reader.row(Shelf.LATEST, _user_name()):
+                if latest := file.reader.row(Shelf.LATEST, user_name(os.getuid())):
                     return _decode_match(latest).run
             elif prefix := _as_prefix(text):
                 runs.update(file.runs(prefix))
@@ -115,10 +114,3 @@ def _find_in_files(text: str, files: Sequence[File]) -> str | None:
             "give more of the id",
         )
     return runs.pop() if runs else None
-
-
-def _user_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())

@@ -82,7 +82,8 @@ class Reader:
             room -= len(record.body) + _RECORD_OVERHEAD_BYTES
             if room <= 0:
                 break
-        return Page(records, after, more=room <= 0, names=self.names())
+        collected = run is not None and self.row(Shelf.TOMBSTONES, run) is not None
+        return Page(records, after, more=room <= 0, names=self.names(), collected=collected)
 
     def row(self, shelf: Shelf, key: str) -> bytes | None:
         found = list(self._select("SELECT body FROM state WHERE shelf = ? AND key = ?", shelf, key))

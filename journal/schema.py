@@ -27,7 +27,9 @@ MIGRATIONS: list[Sequence[str]] = [
         "CREATE INDEX records_by_run ON records (run)",
         """CREATE TABLE state (
             position INTEGER PRIMARY KEY, shelf TEXT NOT NULL, key TEXT NOT NULL,
-            open INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (shelf, key))""",
+            open INTEGER NOT NULL, run INTEGER REFERENCES runs, body BLOB NOT NULL,
+            UNIQUE (shelf, key))""",
+        "CREATE INDEX state_by_run ON state (run)",
         "CREATE INDEX state_open ON state (shelf) WHERE open",
         "CREATE INDEX state_tasks ON state (open) WHERE shelf = 'tasks'",
         f"PRAGMA application_id = {APPLICATION_ID}",

@@ -121,10 +121,11 @@ class Journal:
                 sql = "DELETE FROM state WHERE shelf = ? AND key = ?"
                 self._db.execute(sql, (row.shelf, row.key))
             else:
+                run = self._run_number(row.run) if row.run else None
                 self._db.execute(
-                    """INSERT INTO state VALUES (NULL,?,?,?,?) ON CONFLICT (shelf, key)
+                    """INSERT INTO state VALUES (NULL,?,?,?,?,?) ON CONFLICT (shelf, key)
                     DO UPDATE SET open = excluded.open, body = excluded.body""",
-                    (row.shelf, row.key, row.open, row.body),
+                    (row.shelf, row.key, row.open, run, row.body),
                 )
 
     def _run_number(self, run: str) -> int:

@@ -2,6 +2,7 @@
 
 EXIT_GAPS = 3
 EXIT_LOST = 122
+EXIT_BATCH_FAILED = 123
 EXIT_TIMED_OUT = 124
 EXIT_REFUSED = 125  # Also a cancelled task, and any error of our own.
 EXIT_CANNOT_EXECUTE = 126

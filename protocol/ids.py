@@ -4,6 +4,7 @@ Replay finds finished work by these hashes, so what goes into them must never ch
 """
 
 import hashlib
+from typing import Protocol
 
 from byway.protocol.codec import encode
 from byway.protocol.tasks import Spec
@@ -44,9 +45,17 @@ def work_digest(spec: Spec) -> str:
     """Names the work asked for. Unused parts are left out, so that new ones can be added."""
     parts = {
         "argv": spec.argv,
+        "batch": spec.batch and (spec.batch.over, spec.batch.first),
         "cwd": spec.cwd,
         "env": sorted(spec.env.items()),
+        "fetch": spec.fetch,
+        "files": [tree.blob for tree in spec.files],
+        "gpus": spec.gpus,
+        "memory": spec.memory,
         "on": spec.on,
+        "patch": spec.patch,
+        "secrets": sorted(spec.secrets),
+        "setup": spec.setup,
         "slots": spec.slots - 1,
         "stdin": spec.stdin.blob or spec.stdin.inline,
         "undoes": spec.undoes,
@@ -55,9 +64,28 @@ def work_digest(spec: Spec) -> str:
     return _digest("work", sorted((name, part) for name, part in parts.items() if part))
 
 
+def content_digest(*parts: bytes | str) -> str:
+    """Names an item of a batch, a message on the bus, or a prepared folder."""
+    return _digest("content", *parts)
+
+
+def folder_id(node: str, path: bytes) -> str:
+    """Stands in for a task, and for its run, when a folder is checkpointed outside any task."""
+    return _digest("folder", node, path)
+
+
 def attempt_id(task: str, number: int) -> str:
     return f"{task}.{number}"
 
 
 def short(full_id: str) -> str:
     return full_id[:SHORT_ID_CHARS]
+
+
+class Named(Protocol):
+    id: str
+    name: str
+
+
+def is_called(node: Named, text: str) -> bool:
+    return text == node.name or (len(text) >= SHORT_ID_CHARS and node.id.startswith(text))

@@ -11,6 +11,7 @@ SLOTS_MAX = 4096
 RETRIES_MAX = 1000
 DURATION_SECONDS_MAX = 10 * 365 * 86400
 STDIN_BYTES_MAX = 16 << 30
+UPLOAD_BYTES_MAX = 1 << 40  # One file that is sent.
 
 DEPTH_DEFAULT = 16  # Levels in a tree, the root included. A deeper child is refused.
 DEPTH_MAX = 256
@@ -22,3 +23,20 @@ LOST_AFTER_SECONDS_ONCE_ONLY = 3600.0
 LOST_AFTER_SECONDS_RETRYABLE = 30.0
 
 PORT_DEFAULT = 7477
+
+GPUS_MAX = 1024
+SIZE_BYTES_MAX = 1 << 60
+OUTPUT_BYTES_DEFAULT = 4 << 30  # Both streams of an attempt together. Past it, the attempt fails.
+PATTERNS_MAX = 256  # --fetch, for one task.
+
+SECRETS_MAX = 256  # On one node.
+SECRET_BYTES_MIN = 4  # Masking a shorter one would shred ordinary output.
+SECRET_BYTES_MAX = 64 << 10
+
+ITEM_BYTES_MAX = 64 << 10
+ITEMS_MAX = 10_000_000  # In one batch.
+
+SPEECH_BYTES_MAX = 64 << 10
+SPEECHES_MAX = 100_000  # On one topic of one run.
+CHECKPOINTS_MAX = 1000  # Of one task or folder.
+WHY_CHARS_MAX = 4096

@@ -5,7 +5,20 @@ Times are remainders in seconds, since nodes share no clock.
 """
 
 from byway.protocol.codec import Tagged
-from byway.protocol.tasks import Cell, Count, Id, Outcome, Quota, Seed, State, Task
+from byway.protocol.tasks import (
+    Cell,
+    Checkpoint,
+    Count,
+    Id,
+    Item,
+    Outcome,
+    Quota,
+    Seed,
+    Speech,
+    State,
+    Task,
+    Text,
+)
 
 
 class About(Tagged, kw_only=True):
@@ -64,6 +77,7 @@ class Decline(About, kw_only=True):
     """The attempt did not start and never will, so its number is free again."""
 
     reason: str
+    final: bool = False  # The task should be refused, not offered again.
 
 
 class Result(About, kw_only=True):
@@ -125,8 +139,58 @@ class Plant(About, kw_only=True):
     seeds: list[Seed]
 
 
-class Planted(About, kw_only=True):
+class Feed(About, kw_only=True):
+    """To a batch's owner: its items from this index on. Those that it has are only compared."""
+
     nonce: Id
+    start: Count
+    items: list[Item]
+    last: bool = False
+    problem: str = ""  # With `last`: why the list ended early.
+
+
+class Say(About, kw_only=True):
+    """To the run's owner: add this to its topic."""
+
+    nonce: Id
+    speech: Speech
+
+
+class Hear(About, kw_only=True):
+    """To the run's owner: what does this task hear the `ordinal`th time that it listens here?"""
+
+    nonce: Id
+    topic: Text
+    ordinal: Count
+    timeout: float | None = None
+
+
+class Unhear(About, kw_only=True):
+    """The listener with this nonce has gone, so it must not use up a message."""
+
+    nonce: Id
+
+
+class Heard(About, kw_only=True):
+    nonce: Id
+    speech: Speech | None = None  # None if the time ran out.
+
+
+class Mark(About, kw_only=True):
+    """To the node that keeps a task's cells: a checkpoint, whose files it already holds."""
+
+    nonce: Id
+    checkpoint: Checkpoint
+
+
+class Noted(About, kw_only=True):
+    """The Plant, Feed, Say or Mark with this nonce is durable."""
+
+    nonce: Id
+    enough: bool = False  # The batch has stopped, and wants no more items.
+
+
+Answering = Admit | Refuse | Recall | Heard | Noted
 
 
 Message = (
@@ -145,5 +209,11 @@ Message = (
     | Remember
     | Recall
     | Plant
-    | Planted
+    | Feed
+    | Say
+    | Hear
+    | Unhear
+    | Heard
+    | Mark
+    | Noted
 )

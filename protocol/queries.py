@@ -5,8 +5,19 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from byway.protocol.codec import Plain, Tagged
+from byway.protocol.limits import SECRET_BYTES_MAX
 from byway.protocol.records import Record
-from byway.protocol.tasks import Count, Data, Id, State
+from byway.protocol.tasks import (
+    NO_DATA,
+    Batch,
+    Checkpoint,
+    Count,
+    Data,
+    Id,
+    SecretName,
+    Speech,
+    State,
+)
 
 Stream = Literal["stdout", "stderr"]
 
@@ -94,6 +105,7 @@ class Page(Tagged):
     position: int
     more: bool
     names: dict[str, str]  # Of every node that the answering one knows, itself included, by id.
+    collected: bool = False  # `gc` has taken records of this run.
 
 
 class Cursor(Struct, frozen=True, omit_defaults=True):
@@ -112,6 +124,15 @@ class ReadOutput(Tagged):
     wait: bool = True  # For more to come, if there is none yet and the task is open.
 
 
+class Harvest(Plain):
+    """The files that a task gives back, and what is needed to write them without doing harm."""
+
+    files: Data = NO_DATA
+    changes: Data = NO_DATA
+    sent: list[Data] = []
+    sent_at: float = 0.0
+
+
 class Verdict(Plain):
     """What a waiting client needs once the task has ended."""
 
@@ -119,6 +140,7 @@ class Verdict(Plain):
     report: TaskReport
     remark: str = ""
     hint: str = ""
+    harvest: Harvest | None = None
 
 
 class Output(Tagged):
@@ -128,6 +150,38 @@ class Output(Tagged):
     remark: str = ""  # Ours, such as the news of a retry.
     verdict: Verdict | None = None  # Comes with the last of the output.
     idle: bool = False  # There is no more for now, and the reader did not want to wait.
+    batch: Batch | None = None  # The task is a batch, whose output is read with ReadItems.
+
+
+class Tally(Plain):
+    fed: int = 0
+    spawned: int = 0
+    ended: int = 0
+    unsuccessful: int = 0
+    sealed: bool = False  # The list is complete.
+
+
+class ReadItems(Tagged):
+    """To a batch's owner: the items that have ended, but for the first `after`. Gives Items."""
+
+    task: Id
+    after: Count = 0
+    in_order: bool = False  # Of the list, rather than of their ends.
+    seen: Tally | None = None  # If there are none, wait until the tally is no longer this.
+
+
+class ItemEnd(Plain):
+    item: bytes
+    copy: int  # 1, unless the same item came earlier in the list.
+    verdict: Verdict
+    stdout: Data = NO_DATA
+    stderr: Data = NO_DATA
+
+
+class Items(Tagged):
+    ends: list[ItemEnd]
+    tally: Tally
+    verdict: Verdict | None = None  # The batch's own, which comes with the last of them.
 
 
 class ReadSpool(Tagged):
@@ -144,6 +198,12 @@ class ReadBlob(Tagged):
     offset: Count = 0
 
 
+class ReadBlobs(Tagged):
+    """Small blobs that you hold, which together fit one Chunk. Answered by them end to end."""
+
+    blobs: list[Data]
+
+
 class Chunk(Tagged):
     content: bytes
 
@@ -155,5 +215,69 @@ class Pull(Tagged):
     holders: list[Id]
 
 
-Query = Find | ListTasks | ReadRecords | ReadOutput | ReadSpool | ReadBlob | Pull
-Answer = Failure | Done | Matches | Listing | Page | Output | Chunk
+class ReadCheckpoints(Tagged):
+    """Those that you keep of this task, oldest first, or whose id starts so. Gives Checkpoints."""
+
+    of: str = ""
+    prefix: str = ""
+    after: Count = 0
+
+
+class Checkpoints(Tagged):
+    checkpoints: list[Checkpoint]
+    more: bool = False
+
+
+class Shout(Tagged):
+    """A message from outside any run, for whoever listens at your socket now. Gives Reached."""
+
+    speech: Speech
+
+
+class Reached(Tagged):
+    listeners: int
+
+
+class SetSecret(Tagged):
+    """Keep this secret, or with None remove it. Answered by Secrets. Never journalled."""
+
+    name: SecretName
+    value: Annotated[bytes, Meta(max_length=SECRET_BYTES_MAX)] | None
+
+
+class ListSecrets(Tagged):
+    """Answered by Secrets."""
+
+
+class Secrets(Tagged):
+    names: list[str]
+
+
+Query = (
+    Find
+    | ListTasks
+    | ReadRecords
+    | ReadOutput
+    | ReadItems
+    | ReadSpool
+    | ReadBlob
+    | ReadBlobs
+    | Pull
+    | ReadCheckpoints
+    | Shout
+    | SetSecret
+    | ListSecrets
+)
+Answer = (
+    Failure
+    | Done
+    | Matches
+    | Listing
+    | Page
+    | Output
+    | Items
+    | Chunk
+    | Checkpoints
+    | Reached
+    | Secrets
+)

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 
 from byway.protocol.codec import Decoder
-from byway.protocol.messages import About, Message
-from byway.protocol.tasks import Outcome, Seed
+from byway.protocol.messages import About, Mark, Message, Offer, Plant, Remember, Result, Submit
+from byway.protocol.tasks import Cell, Data, Outcome, Seed, Task
 
 Direction = Literal["in", "out", "local"]
 
@@ -24,6 +24,12 @@ class Request(About, kw_only=True):
 
 class Deliver(About, kw_only=True):
     """Out from the owner to a waiting client: the last of the task's output, and its outcome."""
+
+
+class Spawn(About, kw_only=True):
+    """A batch's owner made a task of one of its items."""
+
+    definition: Task
 
 
 class Stop(About, kw_only=True):
@@ -45,8 +51,25 @@ class Settle(About, kw_only=True):
     seed: Seed | None = None  # If the outcome comes from the run that this one resumes.
 
 
-Body = Message | Request | Deliver | Stop | Abandon | Settle
+Body = Message | Request | Deliver | Spawn | Stop | Abandon | Settle
 decode_body = Decoder[Body](Body)
+
+
+def blobs_named(body: Body) -> list[Data]:
+    """What `gc` must keep for as long as it keeps this record."""
+    cells: list[Cell] = []
+    match body:
+        case Submit() | Offer():
+            return body.definition.spec.blobs
+        case Result() | Settle():
+            return body.outcome.blobs
+        case Mark():
+            return [body.checkpoint.tree, *body.checkpoint.base]
+        case Remember(value=Cell() as cell):
+            cells = [cell]
+        case Plant():
+            cells = [seed.value for seed in body.seeds]
+    return [data for cell in cells if cell.outcome for data in cell.outcome.blobs]
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -83,6 +106,12 @@ class Shelf(enum.StrEnum):
     CHANNELS = "channels"
     OUTBOX = "outbox"
     LATEST = "latest"
+    ITEMS = "items"
+    SPEECHES = "speeches"
+    LISTENERS = "listeners"
+    CHECKPOINTS = "checkpoints"
+    HOLDS = "holds"
+    TOMBSTONES = "tombstones"
 
 
 class Row(msgspec.Struct, gc=False):
@@ -90,3 +119,4 @@ class Row(msgspec.Struct, gc=False):
     key: str
     body: bytes | None  # None deletes the row.
     open: bool = False  # Start-up reads open rows and no others.
+    run: str = ""  # `gc` takes the row with this run. Empty for the node's own rows.

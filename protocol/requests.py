@@ -6,9 +6,21 @@
 from typing import Literal
 
 from byway.protocol.codec import Plain, Tagged
-from byway.protocol.messages import Recall
-from byway.protocol.queries import Answer, Chunk, Cursor, Match, Query
-from byway.protocol.tasks import Cell, Count, Data, Id, Seconds, Seed, Spec, Text
+from byway.protocol.messages import Heard, Noted, Recall
+from byway.protocol.queries import Answer, Chunk, Cursor, Match, Query, Shout
+from byway.protocol.tasks import (
+    Cell,
+    Checkpoint,
+    Count,
+    Data,
+    Id,
+    Item,
+    Seconds,
+    Seed,
+    Spec,
+    Speech,
+    Text,
+)
 
 
 class Greeting(Plain):
@@ -73,6 +85,71 @@ class Sow(Tagged):
     seeds: list[Seed]
 
 
+class Supply(Tagged):
+    """Items for a batch, from this index on. Answered by Noted."""
+
+    nonce: Id
+    match: Match
+    start: Count
+    items: list[Item]
+    last: bool = False
+    problem: str = ""
+
+
+class Speak(Tagged):
+    """A message for the calling task's run, or for the task `to`. Answered by Noted."""
+
+    nonce: Id
+    speech: Speech
+    to: Match | None = None  # Its `owner` is that of the run's root.
+
+
+class Listen(Tagged):
+    """The calling task's next message on a topic. Answered by Heard."""
+
+    nonce: Id
+    topic: Text
+    timeout: Seconds | None = None
+
+
+class TuneIn(Tagged):
+    """Outside any task. Answered by Done, and then by a Shout for each message on the topic."""
+
+    topic: Text
+
+
+class Save(Tagged):
+    """A checkpoint of the calling task, or else of `folder`. Answered by Noted."""
+
+    nonce: Id
+    checkpoint: Checkpoint
+    folder: bytes
+
+
+class Whereabouts(Tagged):
+    """Answered by a Setting."""
+
+
+class Setting(Tagged):
+    node: Id
+    task: Match | None = None  # That of the caller, and the rest with it.
+    folder: bytes = b""
+    files: list[Data] = []
+
+
+class Lacking(Tagged):
+    """Which of these blobs do you not have? Answered by a Lacking with just those."""
+
+    blobs: list[Data]
+
+
+class Deposit(Tagged):
+    """Small blobs, and perhaps the root of a tree that is now complete. Answered by Done."""
+
+    contents: list[bytes] = []
+    root: bytes | None = None
+
+
 class Upload(Tagged):
     """Followed by Chunks that add up to `size`. Answered by Stored."""
 
@@ -129,6 +206,8 @@ class PeerReport(Plain, omit_defaults=False):
     free: int
     labels: dict[str, str]
     version: str
+    gpus: int = 0
+    memory: int = 0  # Bytes that `--memory` may reserve.
 
 
 class Roster(Tagged):
@@ -167,6 +246,14 @@ ClientRequest = (
     | Keep
     | Nap
     | Sow
+    | Supply
+    | Speak
+    | Listen
+    | TuneIn
+    | Save
+    | Whereabouts
+    | Lacking
+    | Deposit
     | Upload
     | Chunk
     | Download
@@ -177,4 +264,18 @@ ClientRequest = (
     | Status
     | Shutdown
 )
-Reply = Answer | Located | Cancelling | Recall | Stored | Invitation | Roster | NodeReport
+Reply = (
+    Answer
+    | Located
+    | Cancelling
+    | Recall
+    | Noted
+    | Heard
+    | Shout
+    | Setting
+    | Lacking
+    | Stored
+    | Invitation
+    | Roster
+    | NodeReport
+)

@@ -16,6 +16,9 @@ Hash = Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")]
 Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS_MAX)]
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.DURATION_SECONDS_MAX)]
+SecretName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}\Z")]
+SecretNames = Annotated[list[SecretName], Meta(max_length=limits.SECRETS_MAX)]
+Item = Annotated[bytes, Meta(max_length=limits.ITEM_BYTES_MAX)]
 Labels = Annotated[dict[Text, Text], Meta(max_length=limits.LABELS_MAX)]
 
 
@@ -46,6 +49,17 @@ class Data(Struct, frozen=True, omit_defaults=True):
 NO_DATA = Data()
 
 
+class Batch(Plain):
+    """Makes a Spec the template of many tasks. The task that has it runs no process."""
+
+    over: Literal["items", "nodes"]
+    first: Item = b""  # Tells apart a task's batches that differ only in their lists.
+    jobs: Annotated[int, Meta(ge=1, le=limits.ITEMS_MAX)] | None = None
+    fail_fast: bool = False
+    keep_order: bool = False
+    tag: bool = False
+
+
 class Spec(Plain):
     """What a client asks for: the options of `delegate`."""
 
@@ -56,6 +70,17 @@ class Spec(Plain):
     on: Text = ""
     where: Labels = {}
     slots: Annotated[int, Meta(ge=1, le=limits.SLOTS_MAX)] = 1
+    gpus: Annotated[int, Meta(ge=0, le=limits.GPUS_MAX)] = 0
+    memory: Count = 0
+    secrets: SecretNames = []
+    files: list[Data] = []  # Trees that fill its folder, each laid over those before.
+    sends: bool = False  # They replace its parent's, instead of lying over them.
+    sent_at: float = 0.0  # On the client's wall clock, which also stamps its files.
+    setup: bytes = b""
+    fetch: Annotated[list[bytes], Meta(max_length=limits.PATTERNS_MAX)] = []
+    patch: bool = False
+    batch: Batch | None = None
+    item: Item | None = None  # In a batch: the line or node that this task is for.
     name: Text = ""
     key: Text = ""
     undoes: Text = ""
@@ -69,6 +94,11 @@ class Spec(Plain):
     grace: Seconds = limits.GRACE_SECONDS_DEFAULT
     max_depth: Annotated[int, Meta(ge=1, le=limits.DEPTH_MAX)] | None = None
     max_tasks: Annotated[int, Meta(ge=1, le=limits.TASKS_MAX)] | None = None
+    max_output: Count | None = None
+
+    @property
+    def blobs(self) -> list[Data]:
+        return [data for data in (self.stdin, *self.files) if data.blob]
 
     @property
     def command(self) -> str:
@@ -100,6 +130,7 @@ class Task(Plain):
     owner: Id
     spec: Spec
     user: str = ""
+    run_owner: str = ""  # The root's owner, which keeps the run's topics.
     key: str = ""  # Among its siblings: `--key`, or the digest of its work and a count.
     ancestors: list[Ancestor] = []  # From the root down.
     levels: int = limits.DEPTH_DEFAULT  # How many may still be used, its own included.
@@ -118,11 +149,19 @@ class Task(Plain):
     @property
     def anchored(self) -> bool:
         """Whether its owner, rather than its executor, keeps its cells and owns its children."""
-        return bool(self.spec.retries or self.resumes)
+        return bool(self.spec.retries or self.resumes or self.spec.batch)
 
     @property
     def name(self) -> str:
-        return self.spec.name or self.spec.key or self.spec.command[: limits.TEXT_CHARS_MAX]
+        spec = self.spec
+        if spec.item is not None and not spec.name:
+            return printable(spec.item)[: limits.TEXT_CHARS_MAX]
+        return spec.name or spec.key or spec.command[: limits.TEXT_CHARS_MAX]
+
+    @property
+    def input(self) -> str | None:
+        item = self.spec.item
+        return None if item is None else item.decode(errors="backslashreplace")
 
 
 class Outcome(Plain):
@@ -135,18 +174,43 @@ class Outcome(Plain):
     error: str = ""  # The telling line of a failure's stderr.
     stdout: Data = NO_DATA
     stderr: Data = NO_DATA
+    files: Data = NO_DATA  # A tree of what `--fetch` matched.
+    changes: Data = NO_DATA  # For `--patch`: a tree of the changed files, under old/ and new/.
 
     @property
     def blobs(self) -> list[Data]:
-        return [data for data in (self.stdout, self.stderr) if data.blob]
+        return [data for data in (self.stdout, self.stderr, self.files, self.changes) if data.blob]
 
     @property
     def status(self) -> int:
         """What a client that waited for this exits with."""
-        if self.state in (State.SUCCEEDED, State.FAILED):
-            return self.exit_code or 0
+        if self.state is State.SUCCEEDED:
+            return 0
+        if self.state is State.FAILED and self.exit_code:
+            return self.exit_code
         special = {State.LOST: errors.EXIT_LOST, State.TIMED_OUT: errors.EXIT_TIMED_OUT}
         return special.get(self.state, errors.EXIT_REFUSED)
+
+
+class Speech(Plain):
+    """One message on a run's bus."""
+
+    topic: Text
+    text: Annotated[bytes, Meta(max_length=limits.SPEECH_BYTES_MAX)]
+    sender: str = ""  # A task, or nothing for a person outside the run.
+    key: str = ""  # Among the sender's messages, so that a replay says nothing twice.
+    to: str = ""  # The one task that may hear it, if not all.
+
+
+class Checkpoint(Plain):
+    id: Id
+    tree: Data
+    why: Annotated[str, Meta(max_length=limits.WHY_CHARS_MAX)]
+    base: list[Data] = []  # What its task was sent, with which the first checkpoint is compared.
+    of: str = ""  # A task's id. Outside any task, a hash of the node and the folder.
+    node: str = ""
+    user: str = ""
+    time: float = 0.0
 
 
 class Cell(Plain):
@@ -154,8 +218,10 @@ class Cell(Plain):
 
     digest: str = ""  # Of the request, so that one key is never used for two things.
     outcome: Outcome | None = None
+    speech: Speech | None = None
 
 
+SPEECH = "speech/"  # + a count from 0: in the seeds of a root, what the old run's bus held.
 STEP_BEGUN = "begun/"  # + the step's key: written before its command starts.
 STEP_DONE = "done/"  # + the step's key: holds the command's outcome.
 TIMER = "timer/"  # + a duration and a count: all that matters is when it was written.
@@ -181,3 +247,6 @@ class Member(Plain):
     slots: Count = 0
     labels: Labels = {}
     version: Text = ""
+    gpus: Count = 0
+    memory: Count = 0
+    secrets: SecretNames = []

@@ -1,9 +1,10 @@
-"""Durations and untrusted text, as people type and read them."""
+"""Durations, sizes and untrusted text, as people type and read them."""
 
 from byway.protocol.errors import BywayError
-from byway.protocol.limits import DURATION_SECONDS_MAX
+from byway.protocol.limits import DURATION_SECONDS_MAX, SIZE_BYTES_MAX
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_SIZE_UNITS = ("", "K", "M", "G", "T", "P")
 
 
 def parse_duration(text: str) -> float:
@@ -37,6 +38,25 @@ def format_duration(seconds: float) -> str:
     if hours:
         return f"{hours}h" + (f"{minutes:02}m" if minutes else "")
     return f"{minutes}m" + (f"{whole_seconds:02}s" if whole_seconds else "")
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `512M` or `1.5G`, which count in powers of 1024. `B` or `iB` may follow."""
+    rest = text.strip().upper()
+    unit = rest.lstrip("0123456789.")
+    try:
+        number = float(rest.removesuffix(unit))
+        power = _SIZE_UNITS.index(unit.strip().removesuffix("IB").removesuffix("B"))
+    except ValueError:
+        raise BywayError(f"{text!r} is not a size", "write it like 512M or 2G") from None
+    if (size := number * (1 << 10 * power)) > SIZE_BYTES_MAX:
+        raise BywayError(f"{text} is over the limit of {format_size(SIZE_BYTES_MAX)}")
+    return int(size)
+
+
+def format_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
+    return f"{size / (1 << 10 * power):.1f}".removesuffix(".0") + (_SIZE_UNITS[power] or "B")
 
 
 def printable(text: str | bytes) -> str:

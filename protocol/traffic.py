@@ -6,7 +6,7 @@ like a heartbeat, so any of it may be lost, doubled or overtaken.
 
 from byway.protocol.codec import Tagged
 from byway.protocol.messages import Ended, Message
-from byway.protocol.tasks import Count, Id
+from byway.protocol.tasks import Count, Id, SecretNames
 
 
 class Envelope(Tagged):
@@ -32,6 +32,10 @@ class Load(Tagged):
     full: list[str] = []  # Lanes that are at their cap.
     waiting: bool = False  # The sender has tasks that could go there, so send changes at once.
     wants: Count = 0  # The slots that the next of them needs, if that is all it lacks.
+    memory: Count = 0  # Bytes that are not reserved.
+    gpus: Count = 0  # Devices that nothing holds.
+    lent: dict[str, list[int]] = {}  # By run: for each lent device, its deepest holder's depth.
+    secrets: SecretNames = []
 
 
 class Asking(Tagged):

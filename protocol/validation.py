@@ -7,7 +7,7 @@ from byway.protocol.tasks import Spec
 
 def check_spec(spec: Spec) -> None:
     names = [name.encode() for name in spec.env]
-    words = [*spec.argv, *names, *spec.env.values(), spec.cwd]
+    words = [*spec.argv, *names, *spec.env.values(), spec.cwd, spec.setup, *spec.fetch]
     if (size := sum(len(word) + 1 for word in words)) > COMMAND_BYTES_MAX:
         raise BywayError(
             f"the command and its environment are {size} bytes; the limit is {COMMAND_BYTES_MAX}",
@@ -19,3 +19,12 @@ def check_spec(spec: Spec) -> None:
         raise BywayError("the command's name is empty", "check the first word after `--`")
     if any(not name or b"=" in name for name in names):
         raise BywayError("a variable's name is empty or holds `=`", "write --env NAME=VALUE")
+    if spec.cwd and (spec.files or spec.setup or spec.patch):
+        raise BywayError(
+            "--cwd names a folder of the executor, so it cannot go with --send, --setup or --patch",
+            "leave out --cwd, and the task gets a folder of its own",
+        )
+    if clash := sorted(set(spec.secrets) & set(spec.env)):
+        raise BywayError(f"{clash[0]} is given by both --env and --secret", "leave out --env")
+    if not all(tree.tree and tree.blob for tree in spec.files):
+        raise BywayError("what was sent is not a tree of files")

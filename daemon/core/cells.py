@@ -1,4 +1,4 @@
-"""A task's write-once memory, and the seeds with which a resumed run starts.
+"""A task's write-once memory, its checkpoints, and the seeds with which a resumed run starts.
 
 A child's outcome is a cell too, but needs no row here: it is the child's own row, found by id.
 """
@@ -7,7 +7,8 @@ from byway.daemon.core.context import Context
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Written
 from byway.protocol.ids import path_id, short
-from byway.protocol.messages import Plant, Planted, Recall, Refuse, Remember
+from byway.protocol.limits import CHECKPOINTS_MAX
+from byway.protocol.messages import Mark, Noted, Plant, Recall, Refuse, Remember
 from byway.protocol.tasks import Seed
 
 
@@ -40,7 +41,7 @@ class Cells:
             elif message.value is not None:
                 cell = Written(message.value, nonce, now)
             if cell:
-                self._tables.cells.put(key, cell)
+                self._tables.cells.put(key, cell, run=run)
         recall = Recall(run=run, task=task, attempt=attempt, nonce=nonce, key=message.key)
         if cell:
             recall.value, recall.age = cell.value, now - cell.written_at
@@ -51,5 +52,18 @@ class Cells:
         # Seeds are filed by order, so those of an order that came second are never read.
         for seed in plant.seeds:
             key = f"{path_id(plant.run, seed.path)}/{plant.order}/{seed.cell}"
-            self._tables.seeds.put(key, seed)
-        self._post.send(node, Planted(run=plant.run, task=plant.task, nonce=plant.nonce))
+            self._tables.seeds.put(key, seed, run=plant.run)
+        self._post.send(node, Noted(run=plant.run, task=plant.task, nonce=plant.nonce))
+
+    def on_mark(self, node: str, mark: Mark) -> None:
+        run, task, nonce, checkpoint = mark.run, mark.task, mark.nonce, mark.checkpoint
+        reason = self.superseded(task, mark.attempt)
+        if not reason and (number := self._tables.count(f"{task}/marks", run)) <= CHECKPOINTS_MAX:
+            for key in (f"{task}/{number}", f"id/{checkpoint.id}"):
+                self._tables.checkpoints.put(key, checkpoint, run=run)
+            self._post.send(node, Noted(run=run, task=task, nonce=nonce))
+            return
+        reason = (
+            reason or f"there are already {CHECKPOINTS_MAX} checkpoints here, which is the limit"
+        )
+        self._post.send(node, Refuse(run=run, task=task, nonce=nonce, reason=reason))

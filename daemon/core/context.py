@@ -5,7 +5,7 @@ from byway.daemon.core.tables import Archive, Tables
 from byway.daemon.core.timers import Timers
 from byway.protocol.codec import encode, kind_of
 from byway.protocol.ids import short
-from byway.protocol.records import Body, Direction, Record
+from byway.protocol.records import Body, Direction, Record, blobs_named
 from byway.protocol.tasks import Member
 
 
@@ -40,6 +40,12 @@ class Context:
         member = self.me if node == self.me.id else self.tables.members.open.get(node)
         return member.name if member else short(node)
 
+    def collected(self, run: str) -> str:
+        """Why the run can have no more tasks here, if `gc` has taken what it knew of them."""
+        if self.tables.tombstones.get(run) is None:
+            return ""
+        return f"run {short(run)} has been collected on {self.me.name}"
+
     def remainder(self, due: float | None) -> float | None:
         return None if due is None else due - self.now
 
@@ -66,6 +72,8 @@ class Context:
             body=encode(body),
         )
         self._records.append(record)
+        for data in blobs_named(body):
+            self.tables.holds.put(f"{body.run}/{data.blob}/{data.tree}", data, run=body.run)
         return record
 
     def emit(self, effect: Effect) -> None:

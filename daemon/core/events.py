@@ -4,13 +4,24 @@ from typing import Literal
 
 from msgspec import Struct
 
-from byway.protocol.messages import Admit, Planted, Recall, Refuse
+from byway.protocol.messages import Answering
 from byway.protocol.records import Record, Row
-from byway.protocol.requests import Cancel, Cancelling, Delegate, Keep, Sow
+from byway.protocol.requests import (
+    Cancel,
+    Cancelling,
+    Delegate,
+    Keep,
+    Listen,
+    Save,
+    Sow,
+    Speak,
+    Supply,
+)
 from byway.protocol.tasks import Member, Outcome, Task
 from byway.protocol.traffic import Traffic
 
 DiskState = Literal["ok", "low", "full"]
+Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save
 
 
 class Arrived(Struct):
@@ -30,9 +41,15 @@ class Called(Struct):
     """A local client's request. It is answered by a Respond with the same nonce."""
 
     nonce: str
-    request: Delegate | Keep | Sow | Cancel
+    request: Journalled | Cancel
     user: str
     caller: str | None  # The attempt that the client is part of.
+
+
+class Left(Struct):
+    """The client that sent the Listen with this nonce went away without its answer."""
+
+    nonce: str
 
 
 class Napping(Struct):
@@ -71,8 +88,26 @@ class Disk(Struct):
     state: DiskState
 
 
+class SecretsChanged(Struct):
+    """Answered once the peers have been told, so that a task can use the secret at once."""
+
+    nonce: str
+    names: list[str]
+
+
 Event = (
-    Arrived | PeerUp | PeerDown | Called | Napping | Overdue | Exited | Collected | Delivered | Disk
+    Arrived
+    | PeerUp
+    | PeerDown
+    | Called
+    | Left
+    | SecretsChanged
+    | Napping
+    | Overdue
+    | Exited
+    | Collected
+    | Delivered
+    | Disk
 )
 
 
@@ -88,6 +123,7 @@ class Start(Struct):
     number: int
     deadline: float | None  # On the node's clock.
     recovered: bool = False
+    gpus: list[int] = []  # Which of the node's devices, counting from 0.
 
 
 class Signal(Struct):
@@ -121,7 +157,7 @@ class Unfollow(Struct):
 
 class Respond(Struct):
     nonce: str
-    answer: Admit | Refuse | Recall | Planted | Cancelling | None
+    answer: Answering | Cancelling | None
     owner: str = ""
     needs_commit: bool = True
 

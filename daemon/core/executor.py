@@ -6,10 +6,10 @@ from byway.daemon.core.context import Context
 from byway.daemon.core.endings import Endings, ended_as
 from byway.daemon.core.events import Exited, Overdue, Retire, Signal, Start
 from byway.daemon.core.market import Market
-from byway.daemon.core.placement import Need, suits
+from byway.daemon.core.placement import Need, lacks, suits
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Hosted
-from byway.daemon.core.slots import fits, lane_of
+from byway.daemon.core.slots import lane_of
 from byway.protocol.ids import attempt_id
 from byway.protocol.messages import Accept, Decline, Finish, Offer, Result, Supersede
 from byway.protocol.records import Stop
@@ -45,8 +45,10 @@ class Executor:
         self._market.repeat(owner)
         # Only an owner that was restored from a backup offers an attempt for a second time.
         earlier = self._attempts.get(attempt_id(task.id, offer.attempt))
-        if not earlier and (reason := self._objection(owner, offer)):
+        collected = context.collected(task.run)
+        if not earlier and (reason := collected or self._objection(owner, offer)):
             decline = Decline(run=task.run, task=task.id, attempt=offer.attempt, reason=reason)
+            decline.final = bool(collected)
             self._post.send(owner, decline)
             return
         record = self._post.send(owner, Accept(run=task.run, task=task.id, attempt=offer.attempt))
@@ -55,6 +57,7 @@ class Executor:
             return
         attempt = Hosted(task, offer.attempt, context.wall, record)
         attempt.deadline = context.after(offer.deadline)
+        attempt.gpus = self._market.slots.pick_gpus(task)
         self._attempts.put(attempt.id, attempt, is_open=True)
         self._start(attempt, recovered=False)
         self.review(attempt.id)
@@ -66,16 +69,17 @@ class Executor:
             return fate.outcome.reason
         if any(left is not None and left < 0 for left in (offer.deadline, offer.start_within)):
             return "it is too late to start"
-        if not suits(self._context.me, Need.of(task.spec)):
-            return "the node's slots or labels have changed"
-        if not fits(self._market.own_load(owner), lane_of(task), task.spec.slots):
-            return "no room"
-        return ""
+        if not suits(self._context.me, need := Need.of(task.spec)):
+            return "the node no longer suits it"
+        lacking = lacks(self._market.own_load(owner), lane_of(task), need)
+        return lacking and f"it must wait for {lacking}"
 
     def _start(self, attempt: Hosted, *, recovered: bool) -> None:
-        self._market.slots.take(attempt.id, attempt.definition)
+        self._market.slots.take(attempt.id, attempt.definition, attempt.gpus)
         self._endings.watch(attempt.definition, self.review, attempt.id)
-        self._context.emit(Start(attempt.definition, attempt.number, attempt.deadline, recovered))
+        self._context.emit(
+            Start(attempt.definition, attempt.number, attempt.deadline, recovered, attempt.gpus)
+        )
 
     def review(self, key: str) -> None:
         """Stop the attempt if it, or a task above it, has ended."""
@@ -118,17 +122,23 @@ class Executor:
         if attempt.has_children and not task.anchored and not self._endings.fate(task):
             self._endings.announce(ended_as(task, outcome), attempt.heard)
 
-    def count_child(self, key: str, change: int, record: str = "") -> None:
+    def count_child(self, key: str, change: int) -> None:
         if attempt := self._attempts.open.get(key):
             attempt.has_children = True
             attempt.unfinished_children += change
-            attempt.heard = record or attempt.heard
             self._attempts.put(key, attempt, is_open=True)
             self._market.slots.lend(key, attempt.unfinished_children > 0)
 
+    def note_cause(self, key: str, record: str) -> None:
+        """The attempt has been told of this, so it is a cause of all that it does from now on."""
+        if attempt := self._attempts.open.get(key):
+            attempt.heard = record
+            self._attempts.put(key, attempt, is_open=True)
+
     def on_finish(self, owner: str, finish: Finish) -> None:
         parent = attempt_id(finish.parent, finish.parent_attempt)
-        self.count_child(parent, -1, self._context.trigger_id)
+        self.count_child(parent, -1)
+        self.note_cause(parent, self._context.trigger_id)
 
     def on_exited(self, event: Exited) -> None:
         attempt = self._attempts.open.get(event.attempt)

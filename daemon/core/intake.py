@@ -3,6 +3,7 @@
 A Submit for a task that exists attaches to it, which is all there is to replay.
 """
 
+from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
 from byway.daemon.core.context import Context
 from byway.daemon.core.endings import Endings
@@ -12,18 +13,20 @@ from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Asker, Owned, Phase
 from byway.protocol.ids import short, work_digest
 from byway.protocol.messages import Charge, Charged, Refuse, Submit
+from byway.protocol.queries import Tally
 from byway.protocol.tasks import Outcome, Quota, State, Task
 
 
 class Intake:
     def __init__(
-        self, context: Context, post: Post, endings: Endings, owner: Owner, cells: Cells
+        self, context: Context, post: Post, endings: Endings, owner: Owner, cells: Cells, bus: Bus
     ) -> None:
         self._context = context
         self._post = post
         self._endings = endings
         self._owner = owner
         self._cells = cells
+        self._bus = bus
         self._tasks = context.tables.tasks
 
     def on_submit(self, node: str, submit: Submit) -> None:
@@ -42,7 +45,8 @@ class Intake:
         if existing:
             self._owner.attach(existing, asker)
         else:
-            self._create(submit, asker)
+            deadline = self._context.after(submit.deadline)
+            self.create(submit.definition, self._context.trigger_id, deadline, asker=asker)
 
     def _refusal(self, submit: Submit, existing: Owned | None) -> Outcome | None:
         """Why the request should leave no task behind."""
@@ -56,6 +60,8 @@ class Intake:
                 f"the key {task.key!r} already stands for other work, task {short(task.id)}",
                 "use a new --key, or repeat that request exactly",
             )
+        if reason := self._context.collected(task.run):
+            return _refused(reason, "its work is not repeated; use a new --key")
         seed = self._cells.seed(task.id, task.order)
         if seed and seed.value.digest != work_digest(task.spec):
             return _refused(
@@ -68,19 +74,35 @@ class Intake:
         # A refused child is kept, so that a replay meets the same refusal. A root's key stays free.
         return None if task.depth else impossible(Need.of(task.spec), self._context.members())
 
-    def _create(self, submit: Submit, asker: Asker) -> None:
-        context, definition = self._context, submit.definition
+    def create(
+        self,
+        definition: Task,
+        cause: str,
+        deadline: float | None,
+        *,
+        asker: Asker | None = None,
+        index: int | None = None,
+    ) -> None:
+        """A new task, for a Submit or for the item of a batch with this index."""
+        context, spec = self._context, definition.spec
+        unpaid = [quota for quota in definition.quotas if quota.task != definition.id]
+        if index is not None and definition.depth == 1:
+            unpaid = [quota for quota in unpaid if quota.node]  # A person's list is no runaway.
         task = Owned(
             definition,
             Phase.CHARGING,
             submitted=context.wall,
-            last=context.trigger_id,
-            deadline=context.after(submit.deadline),
-            start_by_at=context.after(definition.spec.start_within),
-            unpaid=[quota for quota in definition.quotas if quota.task != definition.id],
-            askers=[asker],
-            seed=self._cells.seed(definition.id, definition.order),
+            last=cause,
+            deadline=deadline,
+            start_by_at=None if spec.batch else context.after(spec.start_within),
+            unpaid=unpaid,
+            askers=[asker] if asker else [],
+            seed=None if spec.batch else self._cells.seed(definition.id, definition.order),
+            index=index,
+            tally=Tally() if spec.batch else None,
         )
+        if definition.order and not definition.depth:
+            self._bus.inherit(definition, cause)
         self._owner.adopt(task)
         parent = self._tasks.open.get(definition.parent or "")
         if parent and not parent.has_children:
@@ -112,21 +134,21 @@ class Intake:
                 self._tasks.put(definition.id, task, is_open=True)
                 self._owner.review(definition.id)
                 return
-            if not self._spend(quota):
+            if not self._spend(quota, definition.run):
                 self._owner.settle(task, _over(quota))
                 return
             task.unpaid.pop()
         self._owner.enqueue(task)
 
-    def _spend(self, quota: Quota) -> bool:
+    def _spend(self, quota: Quota, run: str) -> bool:
         counts, key = self._context.tables.counts, f"{quota.task}/{'set' if quota.node else ''}"
         used = counts.get(key) or 1  # The task that bears the limit is the first.
         if used < quota.limit:
-            counts.put(key, used + 1)
+            counts.put(key, used + 1, run=run)
         return used < quota.limit
 
     def on_charge(self, node: str, charge: Charge) -> None:
-        granted = self._spend(charge.quota)
+        granted = self._spend(charge.quota, charge.run)
         self._post.send(node, Charged(run=charge.run, task=charge.task, granted=granted))
 
     def on_charged(self, node: str, charged: Charged) -> None:

@@ -1,8 +1,11 @@
 """From a request to a task's definition: its id, its owner, and what it inherits."""
 
+from msgspec.structs import replace
+
 from byway.protocol import ids, limits
 from byway.protocol.requests import Delegate
 from byway.protocol.tasks import Ancestor, Quota, Spec, Task
+from byway.protocol.text import printable
 
 
 def keeper_of(task: Task, executor: str) -> str:
@@ -22,12 +25,47 @@ def root_task(request: Delegate, owner: str, user: str) -> Task:
         owner=owner,
         spec=spec,
         user=user,
+        run_owner=owner,
         key=spec.key,
         levels=spec.max_depth or limits.DEPTH_DEFAULT,
         quotas=_own_quota(task, spec, owner) or [Quota(task, limits.TASKS_DEFAULT)],
         resumes=request.resumes or "",
         order=request.order or "",
     )
+
+
+def with_inherited_files(spec: Spec, parent: Task) -> Spec:
+    """A child starts with what its parent was sent, and with its own script over that."""
+    if spec.sends or spec.cwd or not parent.spec.files:
+        return spec
+    below = [tree for tree in parent.spec.files if tree not in spec.files]
+    return replace(spec, files=below + spec.files)
+
+
+def item_task(batch: Task, item: bytes, key: str) -> Task:
+    """Options apply to each item, but for those that name, limit or detach the whole."""
+    template = batch.spec
+    assert template.batch
+    over_nodes = template.batch.over == "nodes"
+    argv = [word.replace(b"{}", item) for word in template.argv]
+    if not over_nodes and not any(b"{}" in word for word in template.argv):
+        argv.append(item)
+    spec = replace(
+        template,
+        argv=argv,
+        env={**template.env, "BYWAY_ITEM": item},
+        on=item.decode() if over_nodes else template.on,
+        item=item,
+        batch=None,
+        name=template.name.replace("{}", printable(item))[: limits.TEXT_CHARS_MAX],
+        key="",
+        undoes="",
+        detach=False,
+        deadline=None,
+        max_depth=None,
+        max_tasks=None,
+    )
+    return replace(child_task(batch, spec, key, batch.owner), levels=batch.levels)
 
 
 def child_task(parent: Task, spec: Spec, key: str, owner: str) -> Task:
@@ -39,6 +77,7 @@ def child_task(parent: Task, spec: Spec, key: str, owner: str) -> Task:
         owner=owner,
         spec=spec,
         user=parent.user,
+        run_owner=parent.run_owner,
         key=key,
         ancestors=[*parent.ancestors, link],
         levels=min(parent.levels - 1, spec.max_depth or limits.DEPTH_MAX),

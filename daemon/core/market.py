@@ -7,10 +7,12 @@ Loads are hints: a stale one costs a Decline or a short delay, and the next one 
 from msgspec.structs import replace
 
 from byway.daemon.core.context import Context
-from byway.daemon.core.events import Transmit
-from byway.daemon.core.placement import Need, place, suits
+from byway.daemon.core.events import Respond, SecretsChanged, Transmit
+from byway.daemon.core.placement import SLOTS, Need, lacks, place, suits
 from byway.daemon.core.queue import Queue
-from byway.daemon.core.slots import Slots
+from byway.daemon.core.reputation import Reputation
+from byway.daemon.core.slots import Slots, lane_of
+from byway.protocol.tasks import Task
 from byway.protocol.traffic import Load
 
 NEEDS_CACHED_MAX = 1024
@@ -20,7 +22,8 @@ NO_ROOM = Load()
 class Market:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.slots = Slots(context.me.slots)
+        self.slots = Slots(context.me.slots, context.me.gpus, context.me.memory)
+        self.reputation = Reputation(context)
         self.queue = Queue()
         self.heard: dict[str, Load] = {}
         self._said: dict[str, Load] = {}
@@ -36,9 +39,20 @@ class Market:
         self.repeat(peer)
 
     def on_load(self, peer: str, load: Load) -> None:
-        if peer in self._context.alive:
+        if member := self._context.alive.get(peer):
             self.heard[peer] = load
             self.slots.want(peer, load.wants)
+            if member.secrets != load.secrets:
+                self._context.alive[peer] = member = replace(member, secrets=load.secrets)
+                self._context.tables.members.put(peer, member, is_open=True)
+                self._suitable.clear()
+
+    def on_secrets_changed(self, event: SecretsChanged) -> None:
+        self._context.me.secrets = event.names
+        self._context.emit(Respond(event.nonce, None, needs_commit=False))
+        self._suitable.clear()
+        for peer in self._context.alive:
+            self.update(peer)
 
     def offered(self, node: str, slots: int) -> None:
         """A negative count takes back an Offer that has been answered or given up."""
@@ -59,17 +73,26 @@ class Market:
         if self.queue.size and self._context.disk != "full":
             loads = self._loads()
             for line, task in self.queue.heads():
-                nodes = self._nodes_for(line.need)
-                if node := place(line.need, line.lane, nodes, loads):
+                nodes = self.reputation.trusted(line.lane, self._nodes_for(line.need))
+                stocked = self.reputation.stocked(self._context.tables.tasks.open[task].definition)
+                if node := place(line.need, line.lane, nodes, loads, stocked):
                     return task, node
                 for node in nodes:
-                    wanted = 0 if line.lane in loads[node].full else line.need.slots
+                    only_slots = lacks(loads[node], line.lane, line.need) == SLOTS
+                    wanted = line.need.slots if only_slots else 0
                     wants[node] = min(filter(None, (wants.get(node), wanted)), default=0)
         for node in (*self._wants, *wants):
             self._due[node] = None
         self._wants = wants
         self.slots.want(me, wants.get(me, 0))
         return None
+
+    def shortage(self, task: Task) -> str:
+        """What a queued task is waiting for, for people."""
+        need, lane, loads = Need.of(task.spec), lane_of(task), self._loads()
+        nodes = self.reputation.trusted(lane, self._nodes_for(need))
+        lacking = dict.fromkeys(lacks(loads[node], lane, need) or SLOTS for node in nodes)
+        return ", or ".join(lacking) or "a node that suits it to come back"
 
     def _loads(self) -> dict[str, Load]:
         me = self._context.me.id
@@ -104,6 +127,7 @@ class Market:
             if peer in self._context.alive:
                 wants = self._wants.get(peer)
                 load = replace(self.own_load(peer), waiting=wants is not None, wants=wants or 0)
+                load.secrets = self._context.me.secrets
                 if load != self._said.get(peer):
                     self._said[peer] = load
                     self._context.emit(Transmit(peer, load))

@@ -4,9 +4,11 @@ It does no I/O, so the daemon and the simulator drive the very same code.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, get_args
 
 from byway.daemon.core import events
+from byway.daemon.core.batches import Batches
+from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
 from byway.daemon.core.context import Context
 from byway.daemon.core.desk import Desk
@@ -18,6 +20,7 @@ from byway.daemon.core.market import Market
 from byway.daemon.core.owner import Owner
 from byway.daemon.core.post import Post
 from byway.daemon.core.tables import Archive
+from byway.daemon.core.tickets import Tickets
 from byway.protocol import messages
 from byway.protocol.records import Record
 from byway.protocol.tasks import Member, Outcome, State
@@ -47,9 +50,13 @@ class Node:
         self._endings = endings = Endings(context, post)
         self._owner = owner = Owner(context, post, endings, market)
         self._executor = executor = Executor(context, post, endings, market)
-        self.desk = desk = Desk(context, post, endings, executor)
+        self._tickets = tickets = Tickets(context, post, executor)
+        self.desk = desk = Desk(context, endings, tickets)
         cells = Cells(context, post)
-        self._intake = intake = Intake(context, post, endings, owner, cells)
+        bus = Bus(context, post, cells)
+        self._intake = intake = Intake(context, post, endings, owner, cells, bus)
+        batches = Batches(context, post, endings, market, owner, intake)
+        owner.on_batch_change = batches.on_change
         self._ticks = 0
         self._on_message: dict[type, Callable[[str, Any], None]] = {
             messages.Submit: intake.on_submit,
@@ -64,20 +71,24 @@ class Node:
             messages.Ended: endings.on_ended,
             messages.Remember: cells.on_remember,
             messages.Plant: cells.on_plant,
-            messages.Admit: desk.on_answer,
-            messages.Refuse: desk.on_answer,
-            messages.Recall: desk.on_answer,
-            messages.Planted: desk.on_answer,
+            messages.Mark: cells.on_mark,
+            messages.Feed: batches.on_feed,
+            messages.Say: bus.on_say,
+            messages.Hear: bus.on_hear,
+            messages.Unhear: bus.on_unhear,
+            **dict.fromkeys(get_args(messages.Answering), tickets.on_answer),
         }
         self._on_event: dict[type, Callable[[Any], None]] = {
             events.Arrived: lambda event: self._on_traffic(event.peer, event.traffic),
             events.PeerUp: lambda event: self._on_peer_up(event.member),
             events.PeerDown: lambda event: self._on_peer_down(event.node),
             events.Called: desk.on_called,
+            events.Left: lambda event: tickets.withdraw(event.nonce),
+            events.SecretsChanged: market.on_secrets_changed,
             events.Delivered: desk.on_delivered,
             events.Napping: lambda event: market.slots.nap(event.attempt, event.asleep),
             events.Overdue: executor.on_overdue,
-            events.Exited: executor.on_exited,
+            events.Exited: self._on_exited,
             events.Collected: owner.on_collected,
             events.Disk: self._on_disk,
         }
@@ -92,7 +103,7 @@ class Node:
         reason = f"{self.context.me.name} was restored from a backup"
         outcome = Outcome(State.LOST, reason=reason, hint="it may have run")
         self._executor.void(outcome)
-        self.desk.void(reason)
+        self._tickets.void(reason)
         self._owner.void(outcome)
         for peer in list(self.context.tables.channels.open):
             self._post.reset(peer)
@@ -161,7 +172,7 @@ class Node:
             self._owner.on_peer_restored(peer)
             self._intake.on_peer_restored(peer)
             self._executor.on_peer_restored(peer)
-            self.desk.void(f"{member.name} was restored from a backup", owner=peer)
+            self._tickets.void(f"{member.name} was restored from a backup", owner=peer)
         self._post.resend(peer)
         self._endings.ask(peer)
         self.market.on_link_change(peer)
@@ -172,6 +183,10 @@ class Node:
             self.context.silent_since[peer] = self.context.now
             self.market.on_link_change(peer)
             self._owner.on_link_change(peer)
+
+    def _on_exited(self, event: events.Exited) -> None:
+        self._tickets.withdraw_all(event.attempt)
+        self._executor.on_exited(event)
 
     def _on_disk(self, event: events.Disk) -> None:
         self.context.disk = event.state

@@ -4,6 +4,8 @@ Every handler changes the row and ends in `review`, which does whatever has fall
 task's one alarm. So a restart needs only to review each open row.
 """
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from byway.daemon.core.context import Context, earliest
@@ -31,6 +33,8 @@ STOP_PATIENCE_SECONDS = 30.0  # After the grace period, for a live executor to c
 
 
 class Owner:
+    on_batch_change: Callable[[Owned], None]  # For a batch under review, and an item that settles.
+
     def __init__(self, context: Context, post: Post, endings: Endings, market: Market) -> None:
         self._context = context
         self._post = post
@@ -61,7 +65,7 @@ class Owner:
         self._endings.watch(task.definition, self.review, task.definition.id)
 
     def enqueue(self, task: Owned) -> None:
-        self._move(task, Phase.QUEUED)
+        self._move(task, Phase.SPREADING if task.definition.spec.batch else Phase.QUEUED)
         self.review(task.definition.id)
 
     def _move(self, task: Owned, phase: Phase, new_try: Try | None = None) -> None:
@@ -133,7 +137,7 @@ class Owner:
         tables, key = self._context.tables, f"{task.run}/{node}"
         if node == self._context.me.id or not task.depth or tables.introduced.get(key):
             return None
-        tables.introduced.put(key, True)
+        tables.introduced.put(key, True, run=task.run)
         root = tables.tasks.get(task.run)
         return root.definition if root else tables.roots.get(task.run)
 
@@ -161,12 +165,15 @@ class Owner:
             self._market.answered(node, task.definition.spec.slots, accepted=False)
             self._move(task, Phase.QUEUED)
             task.tries.pop()
+            if decline.final:
+                self.settle(task, Outcome(State.REFUSED, reason=decline.reason))
             self.review(decline.task)
 
     def on_result(self, node: str, result: Result) -> None:
         if task := self._addressed(node, result, Phase.RUNNING):
             task.tries[-1].outcome = result.outcome
             task.tries[-1].ended = self._context.wall
+            self._market.reputation.judge(task.definition, task.tries[-1])
             if result.outcome.blobs and node != self._context.me.id:
                 self._move(task, Phase.COLLECTING)
                 self._follow(task)
@@ -211,6 +218,8 @@ class Owner:
             if due is not None and due <= now:
                 self._abandon(task, reason)
                 return
+        elif task.phase is Phase.SPREADING:
+            self.on_batch_change(task)
         elif task.stopping:
             self.settle(task, task.stopping)
             return
@@ -312,6 +321,8 @@ class Owner:
         for asker in task.askers:
             self._finish(task, asker, outcome)
         task.askers = []
+        if task.index is not None:
+            self.on_batch_change(task)
         if definition.anchored:
             had_children = task.has_children
             self._endings.conclude(definition, outcome, had_children=had_children, cause=task.last)

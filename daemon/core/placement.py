@@ -1,43 +1,108 @@
 """Where a task may run, and where it should. Pure functions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
-from byway.daemon.core.slots import fits
-from byway.protocol.ids import SHORT_ID_CHARS
+from byway.daemon.core.slots import gpus_for
+from byway.protocol.ids import is_called
 from byway.protocol.tasks import Member, Outcome, Spec, State
+from byway.protocol.text import format_size
 from byway.protocol.traffic import Load
 
 NAMED_MEMBERS_MAX = 8  # In one refusal.
+SLOTS = "a free slot"
+LANE = "others at its depth to end"
 
 
 class Need(NamedTuple):
     on: str
     where: tuple[tuple[str, str], ...]
     slots: int
+    gpus: int = 0
+    memory: int = 0
+    secrets: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: Spec) -> "Need":
-        return cls(spec.on, tuple(sorted(spec.where.items())), spec.slots)
+        where, secrets = tuple(sorted(spec.where.items())), tuple(sorted(spec.secrets))
+        return cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets)
 
 
-def is_called(member: Member, name: str) -> bool:
-    return name == member.name or (len(name) >= SHORT_ID_CHARS and member.id.startswith(name))
+class Demand(NamedTuple):
+    """One part of a Need, with the words for a node that does not meet it."""
+
+    met_by: Callable[[Member], bool]
+    wanted: str
+    had: Callable[[Member], object]
+    fix: str
 
 
-def _has_labels(member: Member, need: Need) -> bool:
-    return all(member.labels.get(key) == value for key, value in need.where)
+@lru_cache(maxsize=256)
+def _demands(need: Need) -> list[Demand]:
+    def start_with(flags: str) -> str:
+        return f"see `byway peers`, or start a daemon with `{flags}`"
+
+    def secret(name: str) -> Demand:
+        fix = f"give it with `byway secret set {name} --all`"
+        return Demand(lambda m: name in m.secrets, f"the secret {name}", lambda m: "none such", fix)
+
+    return [
+        Demand(
+            lambda member: all(member.labels.get(key) == value for key, value in need.where),
+            " and ".join(f"{key}={value}" for key, value in need.where),
+            lambda member: _labels(member, [key for key, _ in need.where]),
+            start_with(" ".join(f"--label {key}={value}" for key, value in need.where)),
+        ),
+        Demand(
+            lambda member: member.slots >= need.slots,
+            "a slot" if need.slots == 1 else f"{need.slots} slots",
+            lambda member: member.slots,
+            start_with(f"--slots {need.slots}"),
+        ),
+        Demand(
+            lambda member: member.gpus >= need.gpus,
+            "a GPU" if need.gpus == 1 else f"{need.gpus} GPUs",
+            lambda member: member.gpus,
+            start_with(f"--gpus {need.gpus}"),
+        ),
+        Demand(
+            lambda member: member.memory >= need.memory,
+            f"{format_size(need.memory)} of memory",
+            lambda member: format_size(member.memory),
+            "ask for less with --memory",
+        ),
+        *map(secret, need.secrets),
+    ]
 
 
 def suits(member: Member, need: Need) -> bool:
-    named = not need.on or is_called(member, need.on)
-    return named and member.slots >= need.slots and _has_labels(member, need)
+    return (not need.on or is_called(member, need.on)) and all(
+        demand.met_by(member) for demand in _demands(need)
+    )
 
 
-def place(need: Need, lane: str, nodes: Iterable[str], loads: Mapping[str, Load]) -> str | None:
-    """Of these suitable nodes, the one with the most room. The first wins a tie."""
-    fitting = (node for node in nodes if fits(loads[node], lane, need.slots))
-    return max(fitting, key=lambda node: loads[node].share, default=None)
+def lacks(load: Load, lane: str, need: Need) -> str:
+    """What a node has too little of just now, if anything. Slots come last: see `Load.wants`."""
+    if lane in load.full:
+        return LANE
+    if need.gpus and gpus_for(load, lane) < need.gpus:
+        return "a free GPU" if need.gpus == 1 else f"{need.gpus} free GPUs"
+    if load.memory < need.memory:
+        return f"{format_size(need.memory)} of free memory"
+    return SLOTS if load.share < need.slots else ""
+
+
+def place(
+    need: Need,
+    lane: str,
+    nodes: Iterable[str],
+    loads: Mapping[str, Load],
+    stocked: Container[str] = (),
+) -> str | None:
+    """Of these nodes: one that has the files, then the one with the most room, then the first."""
+    fitting = (node for node in nodes if not lacks(loads[node], lane, need))
+    return max(fitting, key=lambda node: (node in stocked, loads[node].share), default=None)
 
 
 def _listed(parts: list[str], separator: str) -> str:
@@ -53,28 +118,22 @@ def unknown_node(name: str, members: list[Member]) -> Outcome:
 
 def impossible(need: Need, members: list[Member]) -> Outcome | None:
     """A refusal, if no member could ever run such a task, alive or not."""
-    if any(suits(member, need) for member in members):
-        return None
-    named = [member for member in members if not need.on or is_called(member, need.on)]
-    if not named:
+    left = [member for member in members if not need.on or is_called(member, need.on)]
+    if not left:
         return unknown_node(need.on, members)
-    named.sort(key=lambda member: member.name)
-    if labelled := [member for member in named if _has_labels(member, need)]:
-        lacking = "a slot" if need.slots == 1 else f"{need.slots} slots"
-        facts = [f"{member.name} has {member.slots}" for member in labelled]
-        flags = f"--slots {need.slots}"
-    else:
-        lacking = " and ".join(f"{key}={value}" for key, value in need.where)
-        facts = [f"{member.name} has {_labels(member)}" for member in named]
-        flags = " ".join(f"--label {key}={value}" for key, value in need.where)
     which = f"node called {need.on}" if need.on else "node"
-    return Outcome(
-        State.REFUSED,
-        reason=f"no {which} has {lacking} ({_listed(facts, '; ')})",
-        hint=f"see `byway peers`, or start a daemon with `{flags}`",
-    )
+    for demand in _demands(need):
+        meeting = [member for member in left if demand.met_by(member)]
+        if not meeting:
+            facts = sorted(f"{member.name} has {demand.had(member)}" for member in left)
+            reason = f"no {which} has {demand.wanted} ({_listed(facts, '; ')})"
+            return Outcome(State.REFUSED, reason=reason, hint=demand.fix)
+        if len(meeting) < len(left):
+            which = "node that suits it otherwise"
+        left = meeting
+    return None
 
 
-def _labels(member: Member) -> str:
-    pairs = sorted(member.labels.items())
-    return ", ".join(f"{key}={value}" for key, value in pairs) or "no labels"
+def _labels(member: Member, keys: list[str]) -> str:
+    pairs = [f"{key}={member.labels[key]}" for key in keys if key in member.labels]
+    return ", ".join(pairs) or f"no {' or '.join(keys)} label"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from byway.daemon.core.context import Context
 from byway.daemon.core.events import Transmit
 from byway.daemon.core.rows import Channel, Letter
-from byway.protocol.messages import Message, Offer, Recall, Submit
+from byway.protocol.messages import Hear, Message, Offer, Recall, Submit
 from byway.protocol.records import Record
 from byway.protocol.traffic import Ack, Envelope
 
@@ -54,7 +54,7 @@ class Post:
         channel = self._channel(node)
         channel.sent += 1
         self._channels.put(node, channel, is_open=True)
-        letter = Letter(node, channel.sent, record.id, message, context.now)
+        letter = Letter(node, channel.sent, record.id, message, context.now, message.run)
         self._outbox.put(f"{node}/{letter.number}", letter, is_open=True)
         self._to_flush[node] = None
         return record.id
@@ -155,6 +155,8 @@ def aged(message: M, seconds: float) -> M:
             return replace(message, deadline=less(deadline), start_within=less(start_within))
         case Submit(deadline=deadline):
             return replace(message, deadline=less(deadline))
+        case Hear(timeout=timeout):
+            return replace(message, timeout=less(timeout))
         case Recall(age=age):
             return replace(message, age=age + seconds)
     return message

@@ -8,9 +8,9 @@ import enum
 from msgspec import Struct
 
 from byway.protocol.ids import attempt_id
-from byway.protocol.messages import Admit, Ended, Message, Planted, Recall, Refuse
-from byway.protocol.queries import Match
-from byway.protocol.tasks import Cell, Outcome, Quota, Seed, Task
+from byway.protocol.messages import Answering, Ended, Hear, Message
+from byway.protocol.queries import Match, Tally
+from byway.protocol.tasks import Cell, Outcome, Quota, Seed, Speech, Task
 
 
 class Phase(enum.StrEnum):
@@ -20,6 +20,7 @@ class Phase(enum.StrEnum):
     RUNNING = "running"
     COLLECTING = "collecting"  # It has exited, and its output is on the way here.
     BACKING_OFF = "backing off"
+    SPREADING = "spreading"  # A batch, whose items become tasks as there is room.
     SETTLED = "settled"
 
 
@@ -59,6 +60,9 @@ class Owned(Struct, omit_defaults=True):
     stopping_at: float = 0.0
     outcome: Outcome | None = None
     seed: Seed | None = None
+    index: int | None = None  # Of an item, in its batch.
+    tally: Tally | None = None  # Of a batch,
+    problem: str = ""  # and why it has failed, beyond its items' own failures.
 
     @property
     def current(self) -> Try | None:
@@ -74,6 +78,7 @@ class Hosted(Struct, omit_defaults=True):
     number: int
     started: float
     accepted: str  # The record that started it.
+    gpus: list[int] = []
     heard: str = ""  # The latest record since then that could have affected it.
     deadline: float | None = None
     has_children: bool = False
@@ -92,7 +97,8 @@ class Ticket(Struct, omit_defaults=True):
     match: Match
     lender: str = ""  # The attempt that counts it as an unfinished child.
     user: str = ""  # Whose `last` it becomes, if it is a root.
-    answer: Admit | Refuse | Recall | Planted | None = None
+    listener: str = ""  # The attempt that waits in it for a message.
+    answer: Answering | None = None
     answered_at: float = 0.0
 
 
@@ -100,6 +106,28 @@ class Written(Struct, omit_defaults=True):
     value: Cell
     nonce: str
     written_at: float
+
+
+class Listed(Struct, array_like=True):
+    """An item of a batch."""
+
+    item: bytes
+    key: str  # That of its task: a digest and a count, so the list's order does not matter.
+    record: str
+
+
+class Said(Struct, omit_defaults=True):
+    speech: Speech
+    record: str
+
+
+class Listener(Struct, omit_defaults=True):
+    """A Hear that has no answer yet."""
+
+    node: str
+    hear: Hear
+    record: str
+    give_up_at: float | None
 
 
 class Ending(Struct, omit_defaults=True):
@@ -122,3 +150,4 @@ class Letter(Struct, omit_defaults=True):
     record: str
     message: Message | None
     written_at: float
+    run: str = ""

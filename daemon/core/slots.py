@@ -3,9 +3,13 @@
 An attempt lends its slots while it waits for a child, and takes them back at once, even if that
 oversubscribes the node: so recursion never deadlocks. Lending alone would let waiting parents pile
 up, so each lane (one depth of one run) also has a cap. The deepest lane can always finish.
+
+Memory is lent with the slots. A GPU is lent only to deeper tasks of the same run, since its holder
+may still have data on it.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from byway.protocol.tasks import Task
@@ -14,26 +18,32 @@ from byway.protocol.traffic import Load
 ROOTS_LANE = "roots"  # All runs' roots share a lane, which bounds the runs that start here.
 ATTEMPTS_PER_SLOT_MAX = 2  # In one lane. Further tasks wait at their owners.
 ROOTS_AT_ONCE = 32  # The roots' cap, unless the node's slots give a higher one.
-SLEEPERS_MAX = 256  # Attempts in `byway sleep`. Further ones still count against their lane.
+SLEEPERS_MAX = 256  # Attempts in `sleep` or `listen`. Further ones still count against their lane.
 
 
 def lane_of(task: Task) -> str:
     return f"{task.run}/{task.depth}" if task.depth else ROOTS_LANE
 
 
-@dataclass
+@dataclass(eq=False)
 class Seat:
-    lane: str
-    slots: int
+    task: Task
+    gpus: list[int]
     lending: bool = False
     naps: int = 0
     exempt: bool = False  # Counted as a sleeper instead of in its lane.
 
+    @property
+    def idle(self) -> bool:
+        return self.lending or self.naps > 0
+
 
 class Slots:
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, gpus: int = 0, memory: int = 0) -> None:
         self._total = total
         self._used = 0
+        self._memory_left = memory
+        self._holders: dict[int, list[Seat]] = {device: [] for device in range(gpus)}
         self._sleepers = 0
         self._lanes: Counter[str] = Counter()
         self._seats: dict[str, Seat] = {}
@@ -44,23 +54,51 @@ class Slots:
         return max(0, self._total - self._used)
 
     def _count(self, seat: Seat, sign: int) -> None:
-        if not (seat.lending or seat.naps):
-            self._used += sign * seat.slots
+        if not seat.idle:
+            self._used += sign * seat.task.spec.slots
+            self._memory_left -= sign * seat.task.spec.memory
         if seat.exempt:
             self._sleepers += sign
         else:
-            self._lanes[seat.lane] += sign
-            if not self._lanes[seat.lane]:
-                del self._lanes[seat.lane]
+            lane = lane_of(seat.task)
+            self._lanes[lane] += sign
+            if not self._lanes[lane]:
+                del self._lanes[lane]
 
-    def take(self, attempt: str, task: Task) -> None:
-        self._seats[attempt] = seat = Seat(lane_of(task), task.spec.slots)
+    def pick_gpus(self, task: Task) -> list[int]:
+        """Lent ones first, which leaves the free ones to tasks that could use no others."""
+        if not task.spec.gpus:
+            return []
+        lent = [
+            device
+            for device, holder in self._lent().items()
+            if holder.run == task.run and holder.depth < task.depth
+        ]
+        free = [device for device, seats in self._holders.items() if not seats]
+        return sorted((lent + free)[: task.spec.gpus])
+
+    def _lent(self) -> dict[int, Task]:
+        """The deepest holder of each device whose holders are all waiting."""
+        return {
+            device: max((seat.task for seat in seats), key=lambda task: task.depth)
+            for device, seats in self._holders.items()
+            if seats and all(seat.idle for seat in seats)
+        }
+
+    def take(self, attempt: str, task: Task, gpus: Sequence[int] = ()) -> None:
+        # After a restart with fewer GPUs, an attempt may hold some that are no longer counted.
+        self._seats[attempt] = seat = Seat(task, [gpu for gpu in gpus if gpu in self._holders])
         self._count(seat, +1)
+        for device in seat.gpus:
+            self._holders[device].append(seat)
         if wants := self._turns.pop(task.owner, 0):
             self._turns[task.owner] = wants
 
     def release(self, attempt: str) -> None:
-        self._count(self._seats.pop(attempt), -1)
+        seat = self._seats.pop(attempt)
+        self._count(seat, -1)
+        for device in seat.gpus:
+            self._holders[device].remove(seat)
 
     def lend(self, attempt: str, lending: bool) -> None:
         seat = self._seats[attempt]
@@ -89,12 +127,17 @@ class Slots:
                 left -= wants
                 promised += wants if waiter == owner else 0
         full = [lane for lane, count in self._lanes.items() if count >= self._cap(lane)]
-        return Load(free=self.free, share=left + promised, full=sorted(full))
+        load = Load(self.free, left + promised, sorted(full), memory=max(0, self._memory_left))
+        load.gpus = sum(not seats for seats in self._holders.values())
+        for holder in self._lent().values():
+            load.lent.setdefault(holder.run, []).append(holder.depth)
+        return load
 
     def _cap(self, lane: str) -> int:
         cap = ATTEMPTS_PER_SLOT_MAX * self._total
         return max(cap, ROOTS_AT_ONCE) if lane == ROOTS_LANE else cap
 
 
-def fits(load: Load, lane: str, slots: int) -> bool:
-    return load.share >= slots and lane not in load.full
+def gpus_for(load: Load, lane: str) -> int:
+    run, _, depth = lane.partition("/")
+    return load.gpus + sum(holder < int(depth) for holder in load.lent.get(run, ()))

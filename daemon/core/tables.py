@@ -1,12 +1,24 @@
 """Rows by key. Open rows live in memory; closed ones are looked up when they are needed."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
-from byway.daemon.core.rows import Channel, Ending, Hosted, Letter, Owned, Ticket, Written
+from byway.daemon.core.rows import (
+    Channel,
+    Ending,
+    Hosted,
+    Letter,
+    Listed,
+    Listener,
+    Owned,
+    Said,
+    Ticket,
+    Written,
+)
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.queries import Match
 from byway.protocol.records import Row, Shelf
-from byway.protocol.tasks import Member, Seed, Task
+from byway.protocol.tasks import Checkpoint, Data, Member, Seed, Task
 
 T = TypeVar("T")
 
@@ -20,9 +32,20 @@ class Archive(Protocol):
 
 
 class Table(Generic[T]):
-    """A change to a row is kept only if the row is `put` in the same step."""
+    """A change to a row is kept only if the row is `put` in the same step.
 
-    def __init__(self, shelf: Shelf, row_type: type[T], archive: Archive) -> None:
+    `gc` takes a row with its run. Where `run_of` cannot tell that from the row, `put` is told.
+    """
+
+    def __init__(
+        self,
+        shelf: Shelf,
+        row_type: type[T],
+        archive: Archive,
+        run_of: Callable[[T], str] | None = None,
+    ) -> None:
+        self._run_of = run_of
+        self._runs: dict[str, str] = {}
         self._shelf = shelf
         self._archive = archive
         self._decode = Decoder[T](row_type)
@@ -37,7 +60,8 @@ class Table(Generic[T]):
         body = self._archive.row(self._shelf, key)
         return None if body is None else self._decode(body)
 
-    def put(self, key: str, row: T, *, is_open: bool = False) -> None:
+    def put(self, key: str, row: T, *, is_open: bool = False, run: str = "") -> None:
+        self._runs[key] = self._run_of(row) if self._run_of else run
         self._changed[key] = row
         if is_open:
             self.open[key] = row
@@ -49,29 +73,52 @@ class Table(Generic[T]):
         self.open.pop(key, None)
 
     def drain(self) -> list[Row]:
-        changed, self._changed = self._changed, {}
-        return [
-            Row(self._shelf, key, None if row is None else encode(row), key in self.open)
-            for key, row in changed.items()
+        if not self._changed:
+            return []
+        rows = [
+            Row(self._shelf, key, None)
+            if row is None
+            else Row(self._shelf, key, encode(row), key in self.open, self._runs[key])
+            for key, row in self._changed.items()
         ]
+        self._changed, self._runs = {}, {}
+        return rows
 
 
 class Tables:
     def __init__(self, archive: Archive) -> None:
-        self.tasks = Table(Shelf.TASKS, Owned, archive)  # By task id.
-        self.attempts = Table(Shelf.ATTEMPTS, Hosted, archive)  # By attempt id.
-        self.roots = Table(Shelf.ROOTS, Task, archive)  # By run, for those owned elsewhere.
-        self.introduced = Table(Shelf.INTRODUCED, bool, archive)  # By run/node.
-        self.tickets = Table(Shelf.TICKETS, Ticket, archive)  # By nonce.
-        self.counts = Table(Shelf.COUNTS, int, archive)  # By attempt/request, or task/limit.
-        self.cells = Table(Shelf.CELLS, Written, archive)  # By task/key.
-        self.seeds = Table(Shelf.SEEDS, Seed, archive)  # By task/order/key.
-        self.endings = Table(Shelf.ENDINGS, Ending, archive)  # By task id.
-        self.members = Table(Shelf.MEMBERS, Member, archive)  # By node id.
-        self.channels = Table(Shelf.CHANNELS, Channel, archive)  # By node id.
-        self.outbox = Table(Shelf.OUTBOX, Letter, archive)  # By node/number.
-        self.latest = Table(Shelf.LATEST, Match, archive)  # By user.
+        # By a task's id, or an attempt's:
+        self.tasks = Table(Shelf.TASKS, Owned, archive, lambda row: row.definition.run)
+        self.attempts = Table(Shelf.ATTEMPTS, Hosted, archive, lambda row: row.definition.run)
+        self.endings = Table(Shelf.ENDINGS, Ending, archive, lambda row: row.message.run)
+        # By such an id and something within it:
+        self.counts = Table(Shelf.COUNTS, int, archive)
+        self.cells = Table(Shelf.CELLS, Written, archive)
+        self.seeds = Table(Shelf.SEEDS, Seed, archive)
+        self.items = Table(Shelf.ITEMS, Listed, archive)
+        self.checkpoints = Table(Shelf.CHECKPOINTS, Checkpoint, archive)
+        # By run, or by run and something within it:
+        self.roots = Table(Shelf.ROOTS, Task, archive, lambda row: row.run)
+        self.introduced = Table(Shelf.INTRODUCED, bool, archive)
+        self.speeches = Table(Shelf.SPEECHES, Said, archive)
+        self.holds = Table(Shelf.HOLDS, Data, archive)
+        self.tombstones = Table(Shelf.TOMBSTONES, float, archive)  # Written by `gc`.
+        # By nonce:
+        self.tickets = Table(Shelf.TICKETS, Ticket, archive, lambda row: row.match.run)
+        self.listeners = Table(Shelf.LISTENERS, Listener, archive, lambda row: row.hear.run)
+        # By node, or by node and number:
+        self.members = Table(Shelf.MEMBERS, Member, archive)
+        self.channels = Table(Shelf.CHANNELS, Channel, archive)
+        self.outbox = Table(Shelf.OUTBOX, Letter, archive, lambda row: row.run)
+        # By user:
+        self.latest = Table(Shelf.LATEST, Match, archive)
         self._all: list[Table[Any]] = list(vars(self).values())
 
     def drain(self) -> list[Row]:
         return [row for table in self._all for row in table.drain()]
+
+    def count(self, key: str, run: str) -> int:
+        """1 the first time, 2 the next."""
+        number = (self.counts.get(key) or 0) + 1
+        self.counts.put(key, number, run=run)
+        return number

@@ -3,13 +3,14 @@
 import os
 import signal
 import time
-from typing import Literal
 
-from byway.daemon.worker.orders import REASON_BYTES_MAX, Exit, Run
-from byway.daemon.worker.processes import children, reap, signal_all, with_descendants
+from byway.daemon.worker.memory import WATCH_SECONDS, MemoryLimit
+from byway.daemon.worker.orders import REASON_BYTES_MAX, Exit, Run, Stopped
+from byway.daemon.worker.processes import boot_id, children, reap, signal_all, with_descendants
 from byway.daemon.worker.pump import Pump
 from byway.daemon.worker.spawn import CannotStart, spawn
 from byway.protocol.errors import EXIT_SIGNAL_BASE
+from byway.protocol.text import format_size
 
 RETRY_SECONDS = 0.05  # For a full disk, and for processes that are slow to die.
 NAP_SECONDS_MAX = 1.0  # `poll` does not count time spent suspended, and our limits do.
@@ -22,8 +23,10 @@ def _now() -> float:
 class Attempt:
     def __init__(self, order: Run) -> None:
         self._order = order
-        self.pumps = [Pump(order["stdout"]), Pump(order["stderr"])]
-        self._stopped: Literal["", "told", "overdue"] = ""
+        self.pumps = [Pump(order["stdout"], order["masks"]), Pump(order["stderr"], order["masks"])]
+        self._memory = MemoryLimit(order["memory_max"], order["cgroup"], order["attempt"])
+        self._measure_at = _now() + WATCH_SECONDS if order["memory_max"] else None
+        self._stopped: Stopped = ""
         self._hurried = False  # Told to stop, even if too late to change how it ended.
         self._code: int | None = None
         self._reason = ""
@@ -32,7 +35,8 @@ class Attempt:
         self._kill_at: float | None = None
         self._limit_at = None if order["limit"] is None else _now() + order["limit"]
         try:
-            self._pid = spawn(order, self.pumps[0].writer, self.pumps[1].writer)
+            with self._memory.confining():
+                self._pid = spawn(order, self.pumps[0].writer, self.pumps[1].writer)
         except CannotStart as failure:
             self._code, self._reason = failure.code, failure.reason
         for pump in self.pumps:
@@ -48,6 +52,14 @@ class Attempt:
         if self._pid and not self._stopped:
             self._stopped = "told"
             self._warn()
+
+    def _cut_short(self, how: Stopped, reason: str) -> None:
+        if not self._stopped:
+            self._stopped, self._reason, self._hurried = how, reason, True
+            self._warn()
+
+    def _allowance(self) -> int:
+        return self._order["output_max"] - sum(pump.size for pump in self.pumps)
 
     def _warn(self) -> None:
         """TERM goes to each process once. Whatever a trap then starts has until the KILL."""
@@ -74,33 +86,42 @@ class Attempt:
         """How long `advance` may wait if nothing happens."""
         if any(pump.stuck for pump in self.pumps):
             return RETRY_SECONDS
-        due = self._limit_at if self._kill_at is None else self._kill_at
-        if due is None:
+        stop_at = self._limit_at if self._kill_at is None else self._kill_at
+        if not (dues := [due for due in (stop_at, self._measure_at) if due is not None]):
             return None
-        left = due - _now()
+        left = min(dues) - _now()
         return min(left, NAP_SECONDS_MAX) if left > 0 else RETRY_SECONDS
 
     def advance(self) -> Exit | None:
         """Do what is due. Gives the Exit once no process and no output is left."""
         any_left = self._reap()
+        if self._measure_at is not None and (self._measure_at <= _now() or not any_left):
+            self._measure_at = _now() + WATCH_SECONDS
+            if self._memory.exceeded():
+                limit = format_size(self._order["memory_max"])
+                self._cut_short("exceeded", f"it used more than its --memory of {limit}")
+                self._kill_at = _now()  # A grace period would let it take the machine down.
         if self._kill_at is None:
             if self._pid and self._limit_at is not None and self._limit_at <= _now():
-                self._stopped, self._reason = "overdue", self._order["limit_reason"]
-                self._hurried = True
-                self._warn()
+                self._cut_short("overdue", self._order["limit_reason"])
         elif any_left and self._kill_at <= _now():
             signal_all(with_descendants(children(os.getpid())), signal.SIGKILL)
         for pump in self.pumps:
-            while pump.move(may_drop=self._hurried) and not any_left:
+            while pump.move(self._allowance(), may_drop=self._hurried) and not any_left:
                 pass
+            if pump.overflowed:
+                limit = format_size(self._order["output_max"])
+                self._cut_short("exceeded", f"it wrote more than its --max-output of {limit}")
         if any_left or any(pump.stuck for pump in self.pumps):
             return None
         for pump in self.pumps:
             pump.close()
+        self._memory.close()
         return {
             "code": self._code,
             "stopped": self._stopped,
             "reason": self._reason.encode()[:REASON_BYTES_MAX].decode(errors="ignore"),
             "stdout": self.pumps[0].size,
             "stderr": self.pumps[1].size,
+            "boot": boot_id(),
         }

@@ -15,6 +15,8 @@ from byway.protocol.versions import PROTOCOL
 MARKER_BYTES = 512  # One sector, allocated in advance, so it can be written on a full disk.
 REASON_BYTES_MAX = 256
 
+Stopped = Literal["", "told", "overdue", "exceeded"]
+
 
 class Run(TypedDict):
     kind: Literal["run"]
@@ -28,6 +30,10 @@ class Run(TypedDict):
     grace: float
     limit: float | None  # Seconds until the worker stops it, with or without a daemon.
     limit_reason: str
+    output_max: int
+    memory_max: int  # 0 for no limit.
+    cgroup: str  # Below which it may make one for that, if there is such a place.
+    masks: list[bytes]
 
 
 class Stop(TypedDict):
@@ -36,10 +42,11 @@ class Stop(TypedDict):
 
 class Exit(TypedDict):
     code: int | None  # None if the program never ran.
-    stopped: Literal["", "told", "overdue"]
+    stopped: Stopped
     reason: str
     stdout: int  # Sizes, by which a power cut's damage to the files shows.
     stderr: int
+    boot: str  # By which possible damage to its other files shows.
 
 
 class Notice(TypedDict):

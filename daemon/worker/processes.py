@@ -1,6 +1,7 @@
 """Finding and signalling every process below this one, however it has tried to get away."""
 
 import ctypes
+import functools
 import os
 import signal
 
@@ -9,6 +10,12 @@ from byway.files.home import parent_pid
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+@functools.cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
 
 
 def become_subreaper() -> int:

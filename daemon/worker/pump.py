@@ -6,15 +6,19 @@ is full the pump stops reading, so the program waits and no byte is lost.
 
 import os
 
+from byway.protocol.masking import Mask
+
 READ_BYTES = 256 << 10
 
 
 class Pump:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, masks: list[bytes]) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.size = 0
         self.at_end = False
+        self.overflowed = False
+        self._mask = Mask(masks) if masks else None
         self._path = path
         self._file: int | None = None  # Made on first use: most tasks leave a stream empty.
         self._held = b""
@@ -23,16 +27,19 @@ class Pump:
     def stuck(self) -> bool:
         return bool(self._held)
 
-    def move(self, *, may_drop: bool) -> bool:
-        """Move one piece. False if there is nothing to move, or no room for it."""
+    def move(self, allowance: int, *, may_drop: bool) -> bool:
+        """Move one piece, or as much as is allowed. False if there is none, or the disk is full."""
         if not self._held and not self.at_end:
             try:
-                self._held = os.read(self.reader, READ_BYTES)
+                piece = os.read(self.reader, READ_BYTES)
             except BlockingIOError:
                 return False
-            self.at_end = not self._held
+            self.at_end = not piece
+            piece = self._mask.apply(piece) if self._mask else piece
+            self.overflowed |= len(piece) > allowance
+            self._held = piece[: max(0, allowance)]
         if not self._held:
-            return False
+            return not self.at_end
         try:
             if self._file is None:
                 self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)

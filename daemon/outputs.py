@@ -1,0 +1,148 @@
+"""Long polls for what tasks have written. They read committed rows and files, never the core."""
+
+import os
+
+from byway.daemon.bells import Bells
+from byway.daemon.core.batches import end_key, item_key
+from byway.daemon.core.events import Delivered
+from byway.daemon.core.rows import Listed, Owned
+from byway.daemon.engine import Engine
+from byway.daemon.reports import describe, verdict_of
+from byway.daemon.runner import Runner
+from byway.daemon.workspace import spool_path
+from byway.files.blobs import Blobs, read_piece
+from byway.files.home import Home
+from byway.journal.reader import Reader
+from byway.protocol.codec import Decoder, encode
+from byway.protocol.errors import BywayError
+from byway.protocol.ids import attempt_id, child_id, short
+from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.queries import (
+    Cursor,
+    ItemEnd,
+    Items,
+    Output,
+    ReadItems,
+    ReadOutput,
+    ReadSpool,
+    Stream,
+)
+from byway.protocol.records import Shelf
+from byway.protocol.tasks import NO_DATA, Outcome
+
+ITEMS_PER_PAGE_MAX = 256
+
+decode_owned = Decoder[Owned](Owned)
+_decode_listed = Decoder[Listed](Listed)
+_decode_count = Decoder[int](int)
+
+
+class Outputs:
+    def __init__(
+        self, home: Home, reader: Reader, engine: Engine, runner: Runner, bells: Bells
+    ) -> None:
+        self._home = home
+        self._blobs = Blobs(home)
+        self._reader = reader
+        self._engine = engine
+        self._context = engine.node.context
+        self._runner = runner
+        self._bells = bells
+
+    def _owned(self, task: str) -> Owned:
+        if (row := self._reader.row(Shelf.TASKS, task)) is None:
+            raise BywayError(
+                f"{self._context.me.name} has no record of task {short(task)}",
+                "`byway gc` may have taken it, or its journal was restored; see `gather`",
+            )
+        return decode_owned(row)
+
+    async def _note_delivery(self, task: str) -> None:
+        await self._engine.call(Delivered(os.urandom(12).hex(), task))
+
+    async def read_output(self, query: ReadOutput) -> Output:
+        while True:
+            task = self._owned(query.task)
+            if task.definition.spec.batch and query.cursor.attempt:
+                return Output(query.cursor, idle=True, batch=task.definition.spec.batch)
+            output = self._output_after(task, query.cursor)
+            if output.verdict and query.wait:
+                await self._note_delivery(query.task)
+            if not (output.idle and query.wait):
+                return output
+            await self._bells.wait(query.task)
+
+    def _output_after(self, task: Owned, cursor: Cursor) -> Output:
+        """Every attempt's stderr, but the stdout only of an attempt that is known to count."""
+        attempt = attempt_id(task.definition.id, cursor.attempt)
+        this = task.tries[cursor.attempt - 1] if 0 < cursor.attempt <= len(task.tries) else None
+        retried = this.outcome if this and this.retried else None
+        outcome = retried or task.outcome
+        counts = not retried and (task.outcome or not task.definition.spec.retries)
+        stdout = self._piece(attempt, "stdout", outcome, cursor.stdout) if counts else b""
+        stderr = self._piece(attempt, "stderr", outcome, cursor.stderr)
+        after = Cursor(cursor.attempt, cursor.stdout + len(stdout), cursor.stderr + len(stderr))
+        output = Output(after, stdout, stderr)
+        if CHUNK_BYTES in (len(stdout), len(stderr)):
+            return output
+        if this and retried:
+            where = self._context.name_of(this.node)
+            output.remark = f"attempt {this.number} on {where} {describe(retried)}; trying again"
+            output.cursor = Cursor(cursor.attempt + 1)
+        elif outcome:
+            output.verdict = verdict_of(task, outcome, self._engine.node)
+        else:
+            output.idle = not (stdout or stderr)
+        return output
+
+    def _piece(self, attempt: str, stream: Stream, outcome: Outcome | None, offset: int) -> bytes:
+        data = getattr(outcome, stream) if outcome else NO_DATA
+        if data.size:
+            return self._blobs.read(data, offset)
+        return read_piece(spool_path(self._home, attempt, stream), offset)
+
+    async def read_spool(self, query: ReadSpool) -> Output:
+        cursor = query.cursor
+        attempt = attempt_id(query.task, cursor.attempt)
+        while self._runner.is_running(attempt):
+            stdout = self._piece(attempt, "stdout", None, cursor.stdout)
+            stderr = self._piece(attempt, "stderr", None, cursor.stderr)
+            if stdout or stderr:
+                return Output(cursor, stdout, stderr)
+            await self._bells.wait(query.task)
+        return Output(cursor, idle=True)
+
+    async def read_items(self, query: ReadItems) -> Items:
+        while True:
+            batch = self._owned(query.task)
+            if batch.tally is None:
+                raise BywayError(f"task {short(query.task)} is not a batch")
+            page, room = Items([], batch.tally), CHUNK_BYTES
+            for number in range(query.after, query.after + ITEMS_PER_PAGE_MAX):
+                if room <= 0 or not (end := self._item_end(query, number)):
+                    break
+                page.ends.append(end)
+                room -= len(encode(end))
+            if batch.outcome and query.after + len(page.ends) >= batch.tally.ended:
+                page.verdict = verdict_of(batch, batch.outcome, self._engine.node)
+                await self._note_delivery(query.task)
+            if page.ends or page.verdict or batch.tally != query.seen:
+                return page
+            await self._bells.wait(query.task)
+
+    def _item_end(self, query: ReadItems, number: int) -> ItemEnd | None:
+        if not query.in_order:
+            if not (index := self._reader.row(Shelf.COUNTS, end_key(query.task, number))):
+                return None
+            number = _decode_count(index)
+        if not (row := self._reader.row(Shelf.ITEMS, item_key(query.task, number))):
+            return None
+        listed = _decode_listed(row)
+        row = self._reader.row(Shelf.TASKS, child_id(query.task, listed.key))
+        if not row or not (outcome := (task := decode_owned(row)).outcome):
+            return None
+        verdict, copy = (
+            verdict_of(task, outcome, self._engine.node),
+            int(listed.key.partition("#")[2]),
+        )
+        return ItemEnd(listed.item, copy, verdict, outcome.stdout, outcome.stderr)

@@ -1,0 +1,29 @@
+"""Grouping blobs for travel, so that many small ones share a round trip and a flush."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+
+from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.tasks import Data
+
+PARCEL_BLOBS_MAX = 2048
+
+
+def parcels(blobs: Iterable[Data]) -> Iterator[list[Data]]:
+    """In order. A parcel fits one chunk, or else is one large blob."""
+    parcel: list[Data] = []
+    size = 0
+    for data in blobs:
+        if parcel and (size + data.size > CHUNK_BYTES or len(parcel) == PARCEL_BLOBS_MAX):
+            yield parcel
+            parcel, size = [], 0
+        parcel.append(data)
+        size += data.size
+    if parcel:
+        yield parcel
+
+
+def unparcel(parcel: list[Data], joined: bytes) -> list[bytes]:
+    """Each blob's content, out of all of them end to end."""
+    ends = accumulate((data.size for data in parcel), initial=0)
+    return [joined[start:end] for start, end in pairwise(ends)]
