@@ -91,7 +91,8 @@ def run(
     if viewer.whole:
         supplier.join()  # A replay has its outcome at once, which counts only for the same list.
     if broken:
-        raise broken[0]
+        remark("the rest of the list was not run", broken[0].hint)
+        return EXIT_REFUSED
     return status
 
 

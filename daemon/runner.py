@@ -3,6 +3,7 @@
 An attempt goes to a second worker only on proof that the first never began it.
 """
 
+import errno
 import logging
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,13 +21,15 @@ from byway.daemon.worker.orders import Exit, Notice
 from byway.daemon.worker.processes import boot_id, kill_marked
 from byway.daemon.workspace import Workspaces, spool_path
 from byway.files.blobs import Blobs
-from byway.files.home import Home
+from byway.files.home import Home, remove
 from byway.files.removal import remove_tree
+from byway.files.trees import Corrupt
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.ids import attempt_id
 from byway.protocol.tasks import Outcome, State
 
 WORKER_FAILURES_MAX = 32  # Workers that die before they begin one attempt. Then it is refused.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 SURVEY_SECONDS = 5.0  # How long clients are kept waiting for an earlier life's workers to answer.
 
 log = logging.getLogger(__name__)
@@ -156,10 +159,7 @@ class Runner:
                 return await self._conclude(job, await self._attend(job, job.worker))
             if self._marker_damaged:
                 return await self._conclude(job, None)
-        task = job.start.definition
         with job.preparing:
-            for data in task.spec.blobs:
-                await self._transfers.fetch(data, task.owner)
             await until_it_works(self._prepare, job)
         for _ in range(WORKER_FAILURES_MAX):
             if too_late := self._too_late(job):
@@ -184,11 +184,25 @@ class Runner:
         return None
 
     async def _prepare(self, job: Job) -> None:
-        spec = job.start.definition.spec
-        if spec.blobs:
-            await trio.to_thread.run_sync(self._workspaces.prepare, spec, job.id)
-        else:
+        owner, spec = job.start.definition.owner, job.start.definition.spec
+        if not spec.blobs:
             self._workspaces.prepare(spec, job.id)
+            return
+        for data in spec.blobs:
+            await self._transfers.fetch(data, owner)
+        try:
+            await trio.to_thread.run_sync(self._workspaces.prepare, spec, job.id)
+        except Corrupt as error:
+            # Without the bad blob its trees are not whole, so they are fetched or sent again.
+            for data in (*spec.files, error.data):
+                remove(Blobs(self._home).path(data))
+            if owner == self._engine.life.node:
+                raise
+            raise Unreachable(error.message) from None
+        except BywayError as error:
+            if isinstance(cause := error.__cause__, OSError) and cause.errno in NO_ROOM:
+                raise cause from None
+            raise
 
     async def _attend(self, job: Job, worker: WorkerHandle) -> Exit | None:
         """Listen until the attempt or the worker ends. `job.heard` shows whether it began."""
