@@ -130,13 +130,13 @@ class Task(Plain):
     owner: Id
     spec: Spec
     user: str = ""
-    run_owner: str = ""  # The root's owner, which keeps the run's topics.
     key: str = ""  # Among its siblings: `--key`, or the digest of its work and a count.
     ancestors: list[Ancestor] = []  # From the root down.
     levels: int = limits.DEPTH_DEFAULT  # How many may still be used, its own included.
     quotas: list[Quota] = []  # From the outermost in.
     resumes: str = ""  # In a resumed run: the run that it continues,
     order: str = ""  # and the order whose seeds it reads.
+    run_owner: str = ""  # The root's owner, which keeps the run's topics.
 
     @property
     def parent(self) -> str | None:
