@@ -16,10 +16,12 @@ import msgspec
 from byway.files.home import Home
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import GPUS_MAX, LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
-from byway.protocol.text import clip, parse_size
+from byway.protocol.text import clip, parse_duration, parse_size
 
 CONFIG_BYTES_MAX = 1 << 20  # A larger file is refused.
 PEERS_MAX = 256
+KEEP_SECONDS_DEFAULT = 30 * 86400.0
+KEEP_BYTES_DEFAULT = 20 << 30
 PORT_MAX = 65535
 DISCOVERY = ("mdns", "multicast")
 
@@ -55,6 +57,10 @@ class Config(msgspec.Struct):
     interfaces: list[str] = []  # Empty for all that are suitable.
     discovery: list[str] = msgspec.field(default_factory=lambda: list(DISCOVERY))
     owner: str = ""
+    keep_for: float = KEEP_SECONDS_DEFAULT  # How long a finished run is kept. 0 is for ever.
+    keep_size: int = KEEP_BYTES_DEFAULT  # Past it, the oldest finished runs go. 0 is no limit.
+    group: str = ""  # Whose members may use the socket, beside the daemon's own user.
+    metrics: tuple[str, int] | None = None  # Where Prometheus may scrape.
     task: TaskConfig = msgspec.field(default_factory=TaskConfig)
 
 
@@ -148,6 +154,16 @@ def _size(value: object) -> int:
     return parse_size(str(value) if type(value) is int else _text(value))
 
 
+def _duration(value: object) -> float:
+    return parse_duration(str(value) if type(value) is int else _text(value))
+
+
+def _listening_address(value: object) -> tuple[str, int]:
+    """PORT, which means on the loopback, or HOST:PORT."""
+    host, _, port = (str(value) if type(value) is int else _text(value)).rpartition(":")
+    return host.strip("[] ") or "127.0.0.1", _number(port, PORT_MAX)
+
+
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise BywayError(f"{_show(value)} is not text", "put it in double quotes")
@@ -237,5 +253,9 @@ _READERS: dict[str, Callable[[object], object]] = {
     "interfaces": _words,
     "discovery": _discovery,
     "owner": _short_text,
+    "keep_for": _duration,
+    "keep_size": _size,
+    "group": _short_text,
+    "metrics": _listening_address,
     "task": _task,
 }

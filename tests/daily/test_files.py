@@ -206,14 +206,30 @@ def test_an_interrupted_transfer_goes_on_where_it_stopped(lan):
     project = Project(*lan.cluster(2))
     ash, birch, content = project.ash, project.birch, random.Random(2).randbytes(8 << 20)
     project.write({"large": content})
-    ash.run("tc qdisc add dev eth0 root tbf rate 16mbit burst 64k limit 1m".split())
+    ash.run(
+        [
+            "tc",
+            "qdisc",
+            "add",
+            "dev",
+            "eth0",
+            "root",
+            "tbf",
+            "rate",
+            "16mbit",
+            "burst",
+            "64k",
+            "limit",
+            "1m",
+        ]
+    )
     client = project.spawn("--send", "large", "--", "sha256sum", "large")
     daemon, digest = birch.daemon(), hashlib.sha256(content).hexdigest()
     partial = birch.home / "spool" / f"{digest}.part"
     wait_until(lambda: partial.exists() and partial.stat().st_size >= len(content) / 2)
     daemon.kill()
     daemon.wait()
-    ash.run("tc qdisc del dev eth0 root".split())
+    ash.run(["tc", "qdisc", "del", "dev", "eth0", "root"])
     before = received_bytes(birch)
     birch.up()
     assert client.communicate()[0].split()[0].decode() == digest
@@ -331,7 +347,14 @@ def test_globs_bring_files_back_after_a_failure_too(project):
     script = "mkdir -p a/b logs; touch a/b/x.xml top.xml a/no.txt logs/.hidden; exit 3"
     globs = ["--fetch", "**/*.xml", "--fetch", "logs"]
     assert project.delegate(*globs, *sh(script), check=False).returncode == 3
-    assert sorted(picture(project.path)) == "a a/b a/b/x.xml logs logs/.hidden top.xml".split()
+    assert sorted(picture(project.path)) == [
+        "a",
+        "a/b",
+        "a/b/x.xml",
+        "logs",
+        "logs/.hidden",
+        "top.xml",
+    ]
 
 
 def test_files_come_back_after_a_timeout(project):
