@@ -61,7 +61,7 @@ def no_nonce_check(patch):
 
     def forget_and_call(self, call):
         if call.caller:
-            self._tickets.delete(call.nonce)
+            self._context.tables.tickets.delete(call.nonce)
         on_called(self, call)
 
     patch(Desk, "on_called", forget_and_call)

@@ -37,7 +37,10 @@ def test_a_task_is_refused_just_when_no_member_suits_it(options, names):
         ({"on": "oak"}, "no node is called 'oak' (there is ash, birch)"),
         ({"slots": 9}, "no node has 9 slots (ash has 2; birch has 8)"),
         ({"on": "ash", "slots": 3}, "no node called ash has 3 slots (ash has 2)"),
-        ({"where": {"gpu": "h100"}}, "no node has gpu=h100 (ash has gpu=a10; birch has no labels)"),
+        (
+            {"where": {"gpu": "h100"}},
+            "no node has gpu=h100 (ash has gpu=a10; birch has no gpu label)",
+        ),
     ],
 )
 def test_a_refusal_says_what_the_members_have(options, reason):

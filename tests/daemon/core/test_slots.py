@@ -1,12 +1,13 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from byway.daemon.core.slots import ROOTS_AT_ONCE, SLEEPERS_MAX, Slots, fits, lane_of
+from byway.daemon.core.placement import Need, lacks
+from byway.daemon.core.slots import ROOTS_AT_ONCE, SLEEPERS_MAX, Slots, lane_of
 from byway.protocol.traffic import Load
 
 
 def has_room(slots, task):
-    return fits(slots.load_for(task.owner), lane_of(task), task.spec.slots)
+    return not lacks(slots.load_for(task.owner), lane_of(task), Need.of(task.spec))
 
 
 def admit_waiting_parents(slots, make):
