@@ -39,7 +39,9 @@ def delegate(arguments: list[str]) -> int:
     as_json, owner = spec.pop("json", False), spec.pop("owner", "")
     destination = Destination(spec.pop("out", "."), spec.get("patch", ""), time.time())
     spec.update(argv=argv, secrets=spec.pop("secret", []), patch="patch" in spec)
-    session = Session(find_home(), remark)
+    home = find_home()
+    home.via = spec.pop("via", home.via)
+    session = Session(home, remark)
     _ensure_daemon(session)
     _add_input(session, spec)
     items = _add_batch(session, spec)
@@ -105,6 +107,8 @@ def _ensure_daemon(session: Session) -> None:
     try:
         session.connect()
     except NoDaemon:
+        if home.via:
+            raise
         if home.in_cluster or home.path == SYSTEM_HOME or session.in_task:
             return
         from byway.client.launch import start_daemon

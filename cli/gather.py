@@ -11,6 +11,7 @@ from typing import BinaryIO, NoReturn
 
 from byway.cli.parsing import Parser
 from byway.cli.terminal import remark, run_program, use_colour
+from byway.cli.via import add_via, obey_via
 from byway.files.home import find_home
 from byway.graph.document import render_json
 from byway.graph.locate import gather
@@ -58,12 +59,14 @@ def make_parser() -> Parser:
         default=[],
         help="also read a node's folder, a journal.db or a gathered file; needs no daemon",
     )
+    add_via(parser)
     parser.add_argument("--unfold", action="store_true", help="show every task of a wide tree")
     return parser
 
 
 def run(argv: list[str]) -> int:
     options = make_parser().parse_args(argv)
+    obey_via(options)
     options.format = options.format or _format_of(options.output or "")
     if options.format == "db" and not options.output and sys.stdout.isatty():
         raise BywayError("a database is not for a terminal", "name a file with -o")

@@ -2,9 +2,23 @@
 
 import sys
 
-from byway.cli import bus, checkpoints, demo, durable, journal, node, resume, secrets, tasks, trust
+from byway.cli import (
+    bus,
+    checkpoints,
+    demo,
+    drain,
+    durable,
+    journal,
+    node,
+    resume,
+    secrets,
+    tasks,
+    trust,
+    via,
+)
 from byway.cli.parsing import Parser
 from byway.cli.terminal import run_program
+from byway.cli.via import obey_via, offer_via
 from byway.protocol.versions import RELEASE
 
 
@@ -16,8 +30,22 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"byway {RELEASE}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (demo, trust, node, tasks, resume, durable, bus, checkpoints, secrets, journal):
+    for module in (
+        demo,
+        trust,
+        node,
+        tasks,
+        resume,
+        durable,
+        bus,
+        checkpoints,
+        secrets,
+        journal,
+        drain,
+        via,
+    ):
         module.register(commands)
+    offer_via(commands)
     return parser
 
 
@@ -27,6 +55,7 @@ def byway(arguments: list[str]) -> int:
     if "handler" not in options:
         parser.print_help()
         return 0
+    obey_via(options)
     return int(options.handler(options))
 
 

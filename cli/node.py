@@ -1,6 +1,5 @@
 """`byway daemon`, `up`, `down`, `status` and `peers`."""
 
-import logging
 import os
 from argparse import Namespace
 
@@ -10,15 +9,26 @@ from byway.cli.parsing import Commands, Parser, add_command, add_json, duration,
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client import launch
 from byway.client.calls import call, exchange
-from byway.client.connection import Connection
-from byway.files.home import find_home
+from byway.client.connection import Connection, NoDaemon
+from byway.files.home import SYSTEM_HOME, find_home
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.limits import GPUS_MAX, PORT_DEFAULT, SLOTS_MAX
 from byway.protocol.requests import NodeReport, Peers, Roster, Status
 from byway.protocol.text import format_duration, printable
 
-CONFIG_FLAGS = ("slots", "gpus", "memory", "label", "peer", "port", "interface", "discovery")
+CONFIG_FLAGS = (
+    "slots",
+    "gpus",
+    "memory",
+    "label",
+    "peer",
+    "port",
+    "interface",
+    "discovery",
+    "group",
+    "metrics",
+)
 
 
 def register(commands: Commands) -> None:
@@ -50,6 +60,8 @@ def _add_daemon_flags(parser: Parser) -> None:
     add("--port", type=whole_number(0, 65535), metavar="P", help=f"to listen on ({PORT_DEFAULT})")
     add("--interface", action="append", metavar="NAME", help="use only this one; repeatable")
     add("--discovery", metavar="LIST", help="mdns,multicast (the default), one of them, or none")
+    add("--group", metavar="NAME", help="let this group's members use the node")
+    add("--metrics", metavar="[HOST:]PORT", help="serve Prometheus there; HOST is the loopback")
     add("--restored", action="store_true", help="accept a backup, and mark its open work lost")
 
 
@@ -60,9 +72,9 @@ def _given(options: Namespace) -> dict[str, object]:
 def daemon(options: Namespace) -> int:
     from byway.daemon.folder import Taken
     from byway.daemon.main import run_daemon
+    from byway.daemon.systemd import start_logging
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.raiseExceptions = False  # The log may be on the disk that is full.
+    start_logging()
     pipes = [int(pipe)] if (pipe := os.environ.pop(launch.READY_VARIABLE, "")) else []
 
     def tell_launcher(text: str) -> None:
@@ -98,6 +110,8 @@ def up(options: Namespace) -> int:
     for name, value in _given(options).items():
         flags += [f"--{name}={item}" for item in (value if isinstance(value, list) else [value])]
     home = find_home()
+    if home.path == SYSTEM_HOME and not launch.is_running(home):
+        raise NoDaemon(home)
     started = launch.start_daemon(home, flags)
     node = call(home, Status(), NodeReport)
     if started:
@@ -128,7 +142,7 @@ def status(options: Namespace) -> int:
             ["folder", node.home + disk],
             ["daemon", f"pid {node.pid}, since {node.started[:19]}Z"],
             ["cluster", cluster if node.cluster else "none: private, with no network port"],
-            ["slots", f"{node.free} of {node.slots} free"],
+            ["slots", f"{node.free} of {node.slots} free" + (", drained" if node.drained else "")],
             ["tasks", f"{node.running} running here, {node.queued} queued"],
         ]
     )
@@ -153,7 +167,7 @@ def peers(options: Namespace) -> int:
             labels = ",".join(f"{key}={value}" for key, value in sorted(peer.labels.items()))
             found_by = "(this node)" if peer.self else ",".join(peer.found_by)
             address = peer.addresses[0] if peer.addresses else ""
-            free = f"{peer.free}/{peer.slots}"
+            free = "drained" if peer.drained else f"{peer.free}/{peer.slots}"
             rows.append([peer.name, peer.state, free, address, found_by, labels])
         print_table(rows)
     if (alive := sum(peer.state == "alive" for peer in roster)) < options.wait:

@@ -77,6 +77,7 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
         "--gpus": ("N", _number(0, limits.GPUS_MAX), "GPUs that it takes"),
         "--memory": ("SIZE", parse_size, "memory that it reserves, and is killed for exceeding"),
         "--owner": ("NODE", _text, "the node that queues and retries it (this one)"),
+        "--via": ("ssh://HOST", _path, "use the node there, as if we ran on that machine"),
     },
     "What it gets": {
         "--stdin": ("", None, "our stdin, read to its end first; otherwise it gets none"),

@@ -9,7 +9,7 @@ import _socket
 
 import msgpack
 
-from byway.files.home import Home, SocketAddress
+from byway.files.home import SYSTEM_HOME, Home, SocketAddress
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.frames import Deframer, frame
 from byway.protocol.versions import PROTOCOL
@@ -26,28 +26,46 @@ RECEIVE_BYTES = 256 << 10
 class NoDaemon(Unreachable):
     """Nothing listens on the socket, or what did has gone away."""
 
-    def __init__(self, home: Home) -> None:
-        super().__init__(f"no daemon is running in {home.path}", "start it with `byway up`")
+    def __init__(self, home: Home, cause: BywayError | None = None) -> None:
+        if cause:
+            super().__init__(cause.message, cause.hint)
+        elif home.via:
+            super().__init__(f"the connection to {home.via} broke", "try again")
+        else:
+            start = "sudo systemctl start byway" if home.path == SYSTEM_HOME else "byway up"
+            super().__init__(f"no daemon is running in {home.path}", f"start it with `{start}`")
+
+
+def connect(home: Home) -> _socket.socket:
+    if home.via:
+        from byway.client.ssh import open_relay
+
+        try:
+            return open_relay(home.via)
+        except Unreachable as error:
+            raise NoDaemon(home, error) from None
+    node = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        with SocketAddress(home.socket) as address:
+            node.connect(address)
+    except OSError as error:
+        node.close()
+        if not isinstance(error, PermissionError):
+            raise NoDaemon(home) from None
+        hint = "run as the user who owns it, or set BYWAY_HOME to a folder of your own"
+        if home.path == SYSTEM_HOME:
+            hint = "have yourself added to the group byway, and log in again"
+        raise BywayError(f"you may not use the daemon in {home.path}", hint) from None
+    return node
 
 
 class Connection:
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self._socket = connect(home)
         self._deframer = Deframer()
         self._payloads: list[bytes] = []
         self._unsent = frame(msgpack.packb({"protocol": PROTOCOL}))
-        try:
-            with SocketAddress(home.socket) as address:
-                self._socket.connect(address)
-        except OSError as error:
-            self.close()
-            if isinstance(error, PermissionError):
-                raise BywayError(
-                    f"you may not use the daemon in {home.path}",
-                    "run as the user who owns it, or set BYWAY_HOME to a folder of your own",
-                ) from None
-            raise NoDaemon(home) from None
 
     def __enter__(self) -> Connection:
         return self

@@ -53,7 +53,7 @@ class Session:
 
     @property
     def in_task(self) -> bool:
-        return enclosing_home() == self.home.path
+        return not self.home.via and enclosing_home() == self.home.path
 
     def persist(self, action: Callable[[], T]) -> T:
         """Repeat the action for as long as the daemon, its disk or a peer is not there for it.

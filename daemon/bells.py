@@ -2,6 +2,8 @@
 
 import trio
 
+ATTEMPT_ENDED = "attempt ended"  # Other bells go by the id of a task.
+
 
 class Bells:
     def __init__(self) -> None:

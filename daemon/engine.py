@@ -17,6 +17,7 @@ from byway.daemon.core.events import (
     DiskState,
     Effect,
     Event,
+    Reconfigured,
     Respond,
     SecretsChanged,
 )
@@ -64,7 +65,7 @@ class Engine:
         while len(self._inbox) >= INBOX_EVENTS_MAX:
             await self._drained.park()
 
-    async def call(self, event: Called | Delivered | SecretsChanged) -> Respond:
+    async def call(self, event: Called | Delivered | Reconfigured | SecretsChanged) -> Respond:
         sender, receiver = trio.open_memory_channel[Respond | None](1)
         callers = self._callers.setdefault(event.nonce, [])
         callers.append(sender)

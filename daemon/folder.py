@@ -1,6 +1,7 @@
 """Taking charge of a node's folder, after making sure that its journal can be believed."""
 
 import fcntl
+import grp
 import os
 import shlex
 import sys
@@ -54,6 +55,20 @@ def claim(home: Home) -> None:
     sync(home.path)
     for name, module in PROGRAMS.items():
         _write_program(f"{home.bin}/{name}", module)
+
+
+def open_to_group(home: Home, name: str) -> int | None:
+    """Let a group pass through the folder to its socket. Gives the group's number."""
+    if not name:
+        return None
+    try:
+        group = grp.getgrnam(name).gr_gid
+        os.chown(home.path, -1, group)
+    except (KeyError, PermissionError):
+        hint = "make the group, and add the daemon's user to it"
+        raise BywayError(f"the daemon's user is in no group called {name!r}", hint) from None
+    os.chmod(home.path, 0o710)
+    return group
 
 
 def _write_program(path: str, module: str) -> None:

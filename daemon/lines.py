@@ -12,14 +12,16 @@ from byway.protocol.frames import Deframer, frame
 RECEIVE_BYTES = 256 << 10
 
 
-def listen_at(path: str, backlog: int) -> socket.socket:
-    """Only our own user can connect: the mode is set before the socket listens."""
+def listen_at(path: str, backlog: int, group: int | None = None) -> socket.socket:
+    """Only our own user and the group can connect: the mode is set before the socket listens."""
     remove(path)
     listener = socket.socket(socket.AF_UNIX)
     try:
         with SocketAddress(path) as address:
             listener.bind(address)
-        os.chmod(path, 0o600)
+        if group is not None:
+            os.chown(path, -1, group)
+        os.chmod(path, 0o600 if group is None else 0o660)
         listener.listen(backlog)
     except OSError:
         listener.close()

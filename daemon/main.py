@@ -8,7 +8,7 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import trio
 
@@ -31,12 +31,14 @@ from byway.daemon.reads import Reads
 from byway.daemon.runner import Runner
 from byway.daemon.server import CLIENTS_MAX, serve_clients
 from byway.daemon.service import Service
+from byway.daemon.settings import Settings, configured
 from byway.daemon.stamp import read_stamp
+from byway.daemon.systemd import Supervisor
 from byway.daemon.transfers import Transfers, until_it_works
 from byway.daemon.worker.processes import boot_id
 from byway.daemon.workspace import Workspaces
-from byway.files.config import Config, automatic_labels, load_config
-from byway.files.home import Home, remove
+from byway.files.config import Config, load_config
+from byway.files.home import SYSTEM_HOME, Home, remove
 from byway.files.secrets import Secrets
 from byway.journal.reader import Reader
 from byway.journal.writer import Life
@@ -54,7 +56,7 @@ def run_daemon(
     config = load_config(home, flags)
     folder.claim(home)
     try:
-        trio.run(Daemon(home, config, load_identity(home), restored=restored).run, ready)
+        trio.run(Daemon(home, config, load_identity(home), restored=restored).run, flags, ready)
     except BaseExceptionGroup as group:
         cause: BaseException = group
         while isinstance(cause, BaseExceptionGroup):
@@ -95,25 +97,20 @@ class Daemon:
             release=RELEASE,
         )
         self._new_epoch = not previous or restored
-        self._me = Member(
-            id=life.node,
-            name=life.name,
-            epoch=life.epoch,
-            slots=config.slots,
-            labels=automatic_labels() | config.labels,
-            version=RELEASE,
-            gpus=config.gpus,
-            memory=config.memory,
-            secrets=Secrets(home).names(),
-        )
+        me = Member(life.node, life.name, life.epoch, version=RELEASE)
+        me.secrets = Secrets(home).names()
+        self._me = configured(me, home, config)
+        self._supervisor = Supervisor()
+        self._leaving = trio.CancelScope()
         self._reader = Reader(home.journal)
         backlog = Backlog(self._reader)
         node = Node(self._me, life.life, backlog, clock.now(), wall, restored=restored)
         self._bells = Bells()
         self._engine = Engine(node, backlog, journal, clock, life, self._bells)
 
-    async def run(self, ready: Callable[[], None]) -> None:
+    async def run(self, flags: Mapping[str, object], ready: Callable[[], None]) -> None:
         home, config, engine, bells = self._home, self._config, self._engine, self._bells
+        group = folder.open_to_group(home, config.group)
         cgroup = claim_cgroup()  # Before the fork server starts, so that it is in there too.
         pool = Pool(home, config.slots, _raise_open_files_limit())
         if config.slots:
@@ -131,19 +128,48 @@ class Daemon:
                 )
                 reads = Reads(home, self._reader, engine, outputs, transfers, broadcast)
                 cluster.reads = reads.answer
-                end = nursery.cancel_scope.cancel
-                office = Office(home, self._identity.cluster, engine, cluster, bells, end)
+                settings = Settings(home, config, flags, engine, workspaces)
+                office = Office(
+                    home, self._identity.cluster, engine, cluster, bells, settings, self._shut_down
+                )
                 service = Service(
-                    home, config.owner, engine, cluster, self._runner, office, workspaces, broadcast
+                    home, config, engine, cluster, self._runner, office, workspaces, broadcast
                 )
                 await self._recover(nursery)
                 await self._join_mesh(nursery)
-                nursery.start_soon(serve_clients, listen_at(home.socket, CLIENTS_MAX), service)
+                if config.metrics:
+                    from byway.daemon.metrics import serve_metrics
+
+                    serve_metrics(config.metrics, engine, office)
+                nursery.start_soon(
+                    serve_clients, listen_at(home.socket, CLIENTS_MAX, group), service
+                )
+                nursery.start_soon(self._supervisor.feed_watchdog, engine)
                 log.info("%s is up in %s, with %d slots", self._me.name, home.path, config.slots)
                 ready()
-                async for _ in signals:
-                    end()
+                await self._obey(signals, settings)
+                nursery.cancel_scope.cancel()
         log.info("%s is down; its running tasks carry on", self._me.name)
+
+    async def _obey(self, signals: AsyncIterator[int], settings: Settings) -> None:
+        """Until it is time to end. A hang-up from a terminal of ours is such a time."""
+        on_terminal = os.isatty(2)
+        self._supervisor.tell("READY=1", f"STATUS={self._me.name} is up")
+        with self._leaving:
+            while await anext(signals) == signal.SIGHUP and not (on_terminal and not os.isatty(2)):
+                self._supervisor.tell(
+                    "RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}"
+                )
+                await settings.reload()
+                self._supervisor.tell("READY=1")
+        self._supervisor.tell("STOPPING=1")
+
+    def _shut_down(self) -> None:
+        if self._supervisor.present:
+            scope = "" if self._home.path == SYSTEM_HOME else " --user"
+            raise BywayError("systemd runs this daemon", f"use `systemctl{scope} stop byway`")
+        remove(self._home.socket)  # Before the answer, so that nobody takes us for a successor.
+        self._leaving.cancel()
 
     async def _recover(self, nursery: trio.Nursery) -> None:
         await self._engine.step(self._perform)

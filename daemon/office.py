@@ -3,15 +3,17 @@
 import os
 from collections.abc import Callable
 
-from byway.daemon.bells import Bells
+from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.cluster import MEMBERSHIP, Cluster
 from byway.daemon.engine import Engine
 from byway.daemon.server import Client
+from byway.daemon.settings import Settings
 from byway.files.home import Home
 from byway.protocol.errors import BywayError
 from byway.protocol.queries import Done
 from byway.protocol.readable import timestamp
 from byway.protocol.requests import (
+    Drain,
     Invitation,
     Invite,
     Last,
@@ -33,6 +35,7 @@ class Office:
         engine: Engine,
         cluster: Cluster,
         bells: Bells,
+        settings: Settings,
         shut_down: Callable[[], None],
     ) -> None:
         self._home = home
@@ -41,10 +44,14 @@ class Office:
         self._context = engine.node.context
         self._cluster = cluster
         self._bells = bells
+        self._settings = settings
         self._shut_down = shut_down
 
     async def __call__(
-        self, client: Client, request: Last | Invite | Peers | Status | Shutdown, caller: str | None
+        self,
+        client: Client,
+        request: Last | Invite | Peers | Status | Drain | Shutdown,
+        caller: str | None,
     ) -> None:
         match request:
             case Last():
@@ -52,14 +59,25 @@ class Office:
             case Invite():
                 await client.send(self._invite(request, caller))
             case Peers():
-                while sum(peer.state == "alive" for peer in self._roster()) < request.alive:
+                while sum(peer.state == "alive" for peer in self.roster()) < request.alive:
                     await self._bells.wait(MEMBERSHIP)
-                await client.send(Roster(self._roster()))
+                await client.send(Roster(self.roster()))
             case Status():
-                await client.send(self._status())
+                await client.send(self.status())
+            case Drain():
+                await client.send(await self._drain(request, caller))
             case Shutdown():
-                await client.send(Done())
                 self._shut_down()
+                await client.send(Done())
+
+    async def _drain(self, request: Drain, caller: str | None) -> NodeReport:
+        if caller and request.wait:
+            raise BywayError("a task would wait for itself", "leave out --wait")
+        await self._settings.drain(request.drained)
+        self._bells.ring(ATTEMPT_ENDED)  # For whoever waits on a drain that has been called off.
+        while request.wait and self._context.me.drained and self._context.tables.attempts.open:
+            await self._bells.wait(ATTEMPT_ENDED)
+        return self.status()
 
     def _last(self, user: str) -> Located:
         if match := self._context.tables.latest.get(user):
@@ -78,13 +96,14 @@ class Office:
 
         return Invitation(invite(self._home, mesh.addresses(), request.uses, request.expires))
 
-    def _roster(self) -> list[PeerReport]:
+    def roster(self) -> list[PeerReport]:
         me, mesh, market = self._context.me, self._cluster.mesh, self._engine.node.market
         others = mesh.reports() if mesh else []
         for peer in others:
             peer.free = market.heard[peer.id].free if peer.id in market.heard else 0
             if member := self._context.tables.members.open.get(peer.id):
-                peer.gpus, peer.memory = member.gpus, member.memory
+                peer.slots, peer.gpus, peer.memory = member.slots, member.gpus, member.memory
+                peer.labels, peer.drained = member.labels, member.drained
         this = PeerReport(
             id=me.id,
             name=me.name,
@@ -97,11 +116,12 @@ class Office:
             labels=me.labels,
             gpus=me.gpus,
             memory=me.memory,
+            drained=me.drained,
             version=me.version,
         )
         return [this, *others]
 
-    def _status(self) -> NodeReport:
+    def status(self) -> NodeReport:
         me, mesh, market = self._context.me, self._cluster.mesh, self._engine.node.market
         return NodeReport(
             id=me.id,
@@ -118,4 +138,5 @@ class Office:
             queued=market.queue.size,
             peers_alive=len(self._cluster.alive),
             disk=self._engine.disk_state(),
+            drained=me.drained,
         )

@@ -10,7 +10,7 @@ from functools import partial
 
 import trio
 
-from byway.daemon.bells import Bells
+from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.callers import ancestry, is_stray
 from byway.daemon.core.events import Exited, Overdue, Start
 from byway.daemon.engine import Engine
@@ -144,6 +144,7 @@ class Runner:
         await job.retired.wait()
         del self._jobs[job.id]
         self._bells.ring(job.start.definition.id)
+        self._bells.ring(ATTEMPT_ENDED)
         if job.worker:
             self._pool.release(job.worker, reusable=not job.adopted)
         await self._clear(job.id)

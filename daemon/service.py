@@ -16,6 +16,7 @@ from byway.daemon.office import Office
 from byway.daemon.runner import Runner
 from byway.daemon.server import Client
 from byway.daemon.workspace import Workspaces
+from byway.files.config import Config
 from byway.files.home import Home
 from byway.files.secrets import Secrets
 from byway.protocol import requests
@@ -35,7 +36,7 @@ class Service:
     def __init__(
         self,
         home: Home,
-        default_owner: str,
+        config: Config,
         engine: Engine,
         cluster: Cluster,
         runner: Runner,
@@ -43,7 +44,7 @@ class Service:
         workspaces: Workspaces,
         broadcast: Broadcast,
     ) -> None:
-        self._default_owner = default_owner
+        self._config = config
         self._engine = engine
         self._desk = engine.node.desk
         self._cluster = cluster
@@ -128,7 +129,7 @@ class Service:
         check_spec(request.spec)
         call = self._called(client, request)
         if call.caller is None:
-            request.owner = request.owner or self._default_owner
+            request.owner = request.owner or self._config.owner
         elif self._engine.disk_state() != "ok":
             raise self._engine.no_room()  # Its parent was promised, so it waits rather than fails.
         await self._hand_over(call, request.spec.blobs, request.owner)

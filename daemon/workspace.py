@@ -45,6 +45,10 @@ class Workspaces:
         self._blobs = Blobs(home)
         self._secrets = Secrets(home)
         self._cgroup = cgroup
+        self._node_name = node_name
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
         visible = os.environ.get(GPU_VARIABLE, "").replace(",", " ").split()
         if visible and len(visible) < config.gpus:
             raise BywayError(
@@ -54,14 +58,13 @@ class Workspaces:
         self._devices = (visible or [str(number) for number in range(config.gpus)])[: config.gpus]
         path = config.task.path or [os.environ.get("PATH", os.defpath)]
         base = {
-            "PATH": ":".join([home.bin, *path]),
+            "PATH": ":".join([self._home.bin, *path]),
             "HOME": os.path.expanduser("~"),
             "LANG": os.environ.get("LANG", "C.UTF-8"),
             "USER": user_name(os.getuid()),
             **config.task.env,
         }
         self._base = {os.fsencode(name): os.fsencode(value) for name, value in base.items()}
-        self._node_name = node_name
 
     def _folders(self, attempt: str) -> tuple[str, str]:
         return f"{self._home.work}/{attempt}", f"{self._home.work}/{attempt}.tmp"

@@ -6,12 +6,14 @@ from byway.protocol.errors import BywayError
 from byway.protocol.versions import FOLDER_FORMAT
 
 SYSTEM_HOME = "/var/lib/byway"
+VIA_VARIABLE = "BYWAY_VIA"
 WORKER_MODULE = "byway.daemon.worker.forkserver"
 SOCKET_PATH_BYTES_MAX = 107
 
 
 class Home:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, via: str = "") -> None:
+        self.via = via  # If set, requests go through ssh to that node, instead of to this one.
         self.path = os.path.abspath(path)
         self.format = f"{self.path}/format"
         self.config = f"{self.path}/config.toml"
@@ -22,6 +24,7 @@ class Home:
         self.invitations = f"{self.path}/invitations.json"
         self.peers = f"{self.path}/peers.json"
         self.machine = f"{self.path}/machine"
+        self.drained = f"{self.path}/drained"
         self.journal = f"{self.path}/journal.db"
         self.socket = f"{self.path}/socket"
         self.lock = f"{self.path}/lock"
@@ -59,12 +62,11 @@ class Home:
 
 
 def find_home() -> Home:
-    if named := os.environ.get("BYWAY_HOME") or enclosing_home():
-        return Home(named)
-    if os.path.isdir(SYSTEM_HOME):
-        return Home(SYSTEM_HOME)
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Home(f"{state}/byway")
+    path = os.environ.get("BYWAY_HOME") or enclosing_home()
+    if not path:
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        path = SYSTEM_HOME if os.path.isdir(SYSTEM_HOME) else f"{state}/byway"
+    return Home(path, os.environ.get(VIA_VARIABLE, ""))
 
 
 def enclosing_home() -> str | None:

@@ -82,6 +82,8 @@ def _daemon_runs(home: Home) -> bool:
     try:
         Connection(home).close()
     except NoDaemon:
+        if home.via:
+            raise
         return False
     return True
 

@@ -208,6 +208,7 @@ class PeerReport(Plain, omit_defaults=False):
     version: str
     gpus: int = 0
     memory: int = 0  # Bytes that `--memory` may reserve.
+    drained: bool = False
 
 
 class Roster(Tagged):
@@ -233,6 +234,14 @@ class NodeReport(Tagged, omit_defaults=False):
     queued: int
     peers_alive: int
     disk: Literal["ok", "low", "full"]
+    drained: bool = False
+
+
+class Drain(Tagged):
+    """Answered by a NodeReport: if told to `wait`, only when no attempt is left here."""
+
+    drained: bool
+    wait: bool = False
 
 
 class Shutdown(Tagged):
@@ -262,6 +271,7 @@ ClientRequest = (
     | Invite
     | Peers
     | Status
+    | Drain
     | Shutdown
 )
 Reply = (

@@ -239,7 +239,7 @@ class Seed(Plain):
 
 
 class Member(Plain):
-    """What a node says of itself when a link opens."""
+    """What a node says of itself when a link opens, and when that changes."""
 
     id: Id
     name: Text
@@ -250,3 +250,4 @@ class Member(Plain):
     gpus: Count = 0
     memory: Count = 0
     secrets: SecretNames = []
+    drained: bool = False

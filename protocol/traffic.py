@@ -6,7 +6,7 @@ like a heartbeat, so any of it may be lost, doubled or overtaken.
 
 from byway.protocol.codec import Tagged
 from byway.protocol.messages import Ended, Message
-from byway.protocol.tasks import Count, Id, SecretNames
+from byway.protocol.tasks import Count, Id, Member
 
 
 class Envelope(Tagged):
@@ -35,7 +35,13 @@ class Load(Tagged):
     memory: Count = 0  # Bytes that are not reserved.
     gpus: Count = 0  # Devices that nothing holds.
     lent: dict[str, list[int]] = {}  # By run: for each lent device, its deepest holder's depth.
-    secrets: SecretNames = []
+    only_below: dict[str, int] | None = None  # If drained: by run, the depth that waits there.
+
+
+class Profile(Tagged):
+    """The sender's settings, which may have changed since the link opened."""
+
+    member: Member
 
 
 class Asking(Tagged):
@@ -50,4 +56,4 @@ class Halt(Tagged):
     ended: Ended
 
 
-Traffic = Envelope | Ack | Load | Asking | Halt
+Traffic = Envelope | Ack | Load | Profile | Asking | Halt

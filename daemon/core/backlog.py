@@ -11,7 +11,7 @@ from byway.daemon.core.tables import Archive
 from byway.protocol.messages import Ended
 from byway.protocol.records import Record, Row, Shelf
 from byway.protocol.requests import Cancelling
-from byway.protocol.traffic import Asking, Envelope, Halt, Load
+from byway.protocol.traffic import Asking, Envelope, Halt, Load, Profile
 
 
 class Backlog:
@@ -49,7 +49,7 @@ class Backlog:
             match effect:
                 case Transmit(peer, Envelope(message=Ended() as ended)):
                     urgent.append(Transmit(peer, Halt(ended)))
-                case Transmit(_, Load() | Asking()) | Respond(needs_commit=False):
+                case Transmit(_, Load() | Profile() | Asking()) | Respond(needs_commit=False):
                     urgent.append(effect)
                 case Start(recovered=True):
                     urgent.append(effect)  # An earlier life committed it.

@@ -173,6 +173,7 @@ class Batches:
             return
         called_at = self._called_at.setdefault(task_id, context.now)
         silent = {context.name_of(node): since for node, since in context.silent_since.items()}
+        silent |= {member.name: called_at for member in context.members() if member.drained}
         for index in range(batch.tally.spawned):
             listed = self._tables.items.get(item_key(task_id, index))
             assert listed
@@ -182,7 +183,7 @@ class Batches:
             )
             away = context.now - max(silent.get(name, context.now), called_at)
             if item and item.phase is Phase.QUEUED and away >= ABSENCE_SECONDS:
-                reason = f"{name} is off or unreachable"
+                reason = f"{name} is off, unreachable or drained"
                 self._owner.settle(item, Outcome(State.REFUSED, reason=reason))
         context.timers.set(self._call_roll, task_id, context.now + 1)
 

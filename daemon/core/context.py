@@ -1,5 +1,7 @@
 """What the core's parts share: the time, the tables, who is alive, and the step being built."""
 
+from collections import Counter
+
 from byway.daemon.core.events import DiskState, Effect, Step
 from byway.daemon.core.tables import Archive, Tables
 from byway.daemon.core.timers import Timers
@@ -20,6 +22,7 @@ class Context:
         self.trigger: Record | None = None  # What is being handled, and so causes what is written.
         self.alive: dict[str, Member] = {}  # Peers with a live link.
         self.silent_since = dict.fromkeys(self.tables.members.open, now)
+        self.settled = Counter[str]()  # Tasks in this life, by their final state.
         self._life = life
         self._sequence = 0
         self._records: list[Record] = []

@@ -95,6 +95,13 @@ class SecretsChanged(Struct):
     names: list[str]
 
 
+class Reconfigured(Struct):
+    """This node has other slots, labels, GPUs or memory now, or has been drained or undrained."""
+
+    nonce: str
+    member: Member
+
+
 Event = (
     Arrived
     | PeerUp
@@ -102,6 +109,7 @@ Event = (
     | Called
     | Left
     | SecretsChanged
+    | Reconfigured
     | Napping
     | Overdue
     | Exited

@@ -7,13 +7,13 @@ Loads are hints: a stale one costs a Decline or a short delay, and the next one 
 from msgspec.structs import replace
 
 from byway.daemon.core.context import Context
-from byway.daemon.core.events import Respond, SecretsChanged, Transmit
+from byway.daemon.core.events import Reconfigured, Respond, SecretsChanged, Transmit
 from byway.daemon.core.placement import SLOTS, Need, lacks, place, suits
 from byway.daemon.core.queue import Queue
 from byway.daemon.core.reputation import Reputation
 from byway.daemon.core.slots import Slots, lane_of
-from byway.protocol.tasks import Task
-from byway.protocol.traffic import Load
+from byway.protocol.tasks import Member, Task
+from byway.protocol.traffic import Load, Profile
 
 NEEDS_CACHED_MAX = 1024
 NO_ROOM = Load()
@@ -37,22 +37,41 @@ class Market:
         self.heard.pop(peer, None)
         self.slots.want(peer, 0)
         self.repeat(peer)
+        self.introduce(peer)
 
     def on_load(self, peer: str, load: Load) -> None:
-        if member := self._context.alive.get(peer):
+        if peer in self._context.alive:
             self.heard[peer] = load
             self.slots.want(peer, load.wants)
-            if member.secrets != load.secrets:
-                self._context.alive[peer] = member = replace(member, secrets=load.secrets)
-                self._context.tables.members.put(peer, member, is_open=True)
-                self._suitable.clear()
+
+    def on_profile(self, peer: str, member: Member) -> None:
+        known = self._context.alive.get(peer)
+        if known and known != member and (known.id, known.epoch) == (member.id, member.epoch):
+            self._context.alive[peer] = member
+            self._context.tables.members.put(peer, member, is_open=True)
+            self._suitable.clear()
 
     def on_secrets_changed(self, event: SecretsChanged) -> None:
         self._context.me.secrets = event.names
-        self._context.emit(Respond(event.nonce, None, needs_commit=False))
+        self._changed(event.nonce)
+
+    def on_reconfigured(self, event: Reconfigured) -> None:
+        me, new = self._context.me, event.member
+        me.slots, me.gpus, me.memory = new.slots, new.gpus, new.memory
+        me.labels, me.drained = new.labels, new.drained
+        self.slots.resize(me.slots, me.gpus, me.memory)
+        self._changed(event.nonce)
+
+    def _changed(self, nonce: str) -> None:
         self._suitable.clear()
         for peer in self._context.alive:
+            self.introduce(peer)
             self.update(peer)
+        self._context.emit(Respond(nonce, None, needs_commit=False))
+
+    def introduce(self, peer: str) -> None:
+        if peer in self._context.alive:
+            self._context.emit(Transmit(peer, Profile(replace(self._context.me))))
 
     def offered(self, node: str, slots: int) -> None:
         """A negative count takes back an Offer that has been answered or given up."""
@@ -64,7 +83,9 @@ class Market:
             self.heard[node] = replace(load, share=max(0, load.share - slots) if accepted else 0)
 
     def own_load(self, owner: str) -> Load:
-        return self.slots.load_for(owner) if self._context.disk == "ok" else NO_ROOM
+        if self._context.disk != "ok":
+            return NO_ROOM
+        return self.slots.load_for(owner, drained=self._context.me.drained)
 
     def next_placement(self) -> tuple[str, str] | None:
         """A task and a node with room for it. With none left, work out where we are waiting."""
@@ -127,7 +148,6 @@ class Market:
             if peer in self._context.alive:
                 wants = self._wants.get(peer)
                 load = replace(self.own_load(peer), waiting=wants is not None, wants=wants or 0)
-                load.secrets = self._context.me.secrets
                 if load != self._said.get(peer):
                     self._said[peer] = load
                     self._context.emit(Transmit(peer, load))

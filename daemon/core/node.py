@@ -24,10 +24,10 @@ from byway.daemon.core.tickets import Tickets
 from byway.protocol import messages
 from byway.protocol.records import Record
 from byway.protocol.tasks import Member, Outcome, State
-from byway.protocol.traffic import Ack, Asking, Envelope, Halt, Load, Traffic
+from byway.protocol.traffic import Ack, Asking, Envelope, Halt, Load, Profile, Traffic
 
 TICK_SECONDS = 1.0
-TICKS_PER_REPEAT = 5  # How often Loads and Askings are sent though nothing has changed.
+TICKS_PER_REPEAT = 5  # How often Loads, Profiles and Askings go, though nothing has changed.
 SUSPEND_SECONDS = 5.0  # A longer gap between two steps means that this node was not running.
 
 
@@ -85,6 +85,7 @@ class Node:
             events.Called: desk.on_called,
             events.Left: lambda event: tickets.withdraw(event.nonce),
             events.SecretsChanged: market.on_secrets_changed,
+            events.Reconfigured: market.on_reconfigured,
             events.Delivered: desk.on_delivered,
             events.Napping: lambda event: market.slots.nap(event.attempt, event.asleep),
             events.Overdue: executor.on_overdue,
@@ -154,6 +155,8 @@ class Node:
                 self._post.on_ack(peer, traffic)
             case Load():
                 self.market.on_load(peer, traffic)
+            case Profile():
+                self.market.on_profile(peer, traffic.member)
             case Asking():
                 self._endings.on_asking(peer, traffic)
             case Halt():
@@ -200,5 +203,6 @@ class Node:
                 self.market.update(peer)
             else:
                 self.market.repeat(peer)
+                self.market.introduce(peer)
                 self._endings.ask(peer)
         self.context.timers.set(self._tick, "", self.context.now + TICK_SECONDS)

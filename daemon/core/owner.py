@@ -315,6 +315,7 @@ class Owner:
         settle = Settle(run=definition.run, task=definition.id, outcome=outcome, seed=task.seed)
         task.last = self._context.write(settle, task.last).id
         task.outcome = outcome
+        self._context.settled[outcome.state] += 1
         self._move(task, Phase.SETTLED)
         self._endings.unwatch(definition, self.review, definition.id)
         self._context.timers.set(self.review, definition.id, None)

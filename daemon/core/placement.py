@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from byway.daemon.core.slots import gpus_for
+from byway.daemon.core.slots import admits, gpus_for
 from byway.protocol.ids import is_called
 from byway.protocol.tasks import Member, Outcome, Spec, State
 from byway.protocol.text import format_size
@@ -84,6 +84,8 @@ def suits(member: Member, need: Need) -> bool:
 
 def lacks(load: Load, lane: str, need: Need) -> str:
     """What a node has too little of just now, if anything. Slots come last: see `Load.wants`."""
+    if not admits(load, lane):
+        return "a node that is not drained"
     if lane in load.full:
         return LANE
     if need.gpus and gpus_for(load, lane) < need.gpus:

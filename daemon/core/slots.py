@@ -42,12 +42,19 @@ class Slots:
     def __init__(self, total: int, gpus: int = 0, memory: int = 0) -> None:
         self._total = total
         self._used = 0
-        self._memory_left = memory
+        self._memory = memory
+        self._reserved = 0
         self._holders: dict[int, list[Seat]] = {device: [] for device in range(gpus)}
         self._sleepers = 0
         self._lanes: Counter[str] = Counter()
         self._seats: dict[str, Seat] = {}
         self._turns: dict[str, int] = {}  # Owners that want room, next first, and how much.
+
+    def resize(self, total: int, gpus: int, memory: int) -> None:
+        """Attempts keep what they have, even if that is more than there now is."""
+        self._total, self._memory = total, memory
+        seats = self._seats.values()
+        self._holders = {n: [seat for seat in seats if n in seat.gpus] for n in range(gpus)}
 
     @property
     def free(self) -> int:
@@ -56,7 +63,7 @@ class Slots:
     def _count(self, seat: Seat, sign: int) -> None:
         if not seat.idle:
             self._used += sign * seat.task.spec.slots
-            self._memory_left -= sign * seat.task.spec.memory
+            self._reserved += sign * seat.task.spec.memory
         if seat.exempt:
             self._sleepers += sign
         else:
@@ -86,19 +93,22 @@ class Slots:
         }
 
     def take(self, attempt: str, task: Task, gpus: Sequence[int] = ()) -> None:
-        # After a restart with fewer GPUs, an attempt may hold some that are no longer counted.
-        self._seats[attempt] = seat = Seat(task, [gpu for gpu in gpus if gpu in self._holders])
+        self._seats[attempt] = seat = Seat(task, list(gpus))
         self._count(seat, +1)
-        for device in seat.gpus:
-            self._holders[device].append(seat)
+        for holders in self._holders_beside(seat):
+            holders.append(seat)
         if wants := self._turns.pop(task.owner, 0):
             self._turns[task.owner] = wants
 
     def release(self, attempt: str) -> None:
         seat = self._seats.pop(attempt)
         self._count(seat, -1)
-        for device in seat.gpus:
-            self._holders[device].remove(seat)
+        for holders in self._holders_beside(seat):
+            holders.remove(seat)
+
+    def _holders_beside(self, seat: Seat) -> list[list[Seat]]:
+        """With fewer GPUs than when it began, an attempt may hold some that are not counted."""
+        return [self._holders[device] for device in seat.gpus if device in self._holders]
 
     def lend(self, attempt: str, lending: bool) -> None:
         seat = self._seats[attempt]
@@ -119,7 +129,7 @@ class Slots:
         else:
             self._turns.pop(owner, None)
 
-    def load_for(self, owner: str) -> Load:
+    def load_for(self, owner: str, *, drained: bool = False) -> Load:
         """Each waiting owner in turn is promised what it wants. The rest is anyone's."""
         left, promised = self.free, 0
         for waiter, wants in self._turns.items():
@@ -127,10 +137,16 @@ class Slots:
                 left -= wants
                 promised += wants if waiter == owner else 0
         full = [lane for lane, count in self._lanes.items() if count >= self._cap(lane)]
-        load = Load(self.free, left + promised, sorted(full), memory=max(0, self._memory_left))
+        load = Load(self.free, left + promised, sorted(full))
+        load.memory = max(0, self._memory - self._reserved)
         load.gpus = sum(not seats for seats in self._holders.values())
         for holder in self._lent().values():
             load.lent.setdefault(holder.run, []).append(holder.depth)
+        if drained:  # A waiting parent may need this very node for its children, or never end.
+            depths: dict[str, int] = {}
+            for task in (seat.task for seat in self._seats.values() if seat.lending):
+                depths[task.run] = min(task.depth, depths.get(task.run, task.depth))
+            load.only_below = depths
         return load
 
     def _cap(self, lane: str) -> int:
@@ -141,3 +157,10 @@ class Slots:
 def gpus_for(load: Load, lane: str) -> int:
     run, _, depth = lane.partition("/")
     return load.gpus + sum(holder < int(depth) for holder in load.lent.get(run, ()))
+
+
+def admits(load: Load, lane: str) -> bool:
+    if load.only_below is None:
+        return True
+    run, _, depth = lane.partition("/")
+    return run in load.only_below and int(depth) > load.only_below[run]
