@@ -12,7 +12,7 @@ import msgspec
 
 from byway.cli.attach import Destination, Screen, cancel
 from byway.cli.fetching import bring_files
-from byway.cli.items import folder_for, split_items
+from byway.cli.items import folder_for, questioned, split_items
 from byway.cli.progress import Progress
 from byway.cli.terminal import print_json, remark, write_all
 from byway.client.bulk import RemoteBlobs, request
@@ -37,6 +37,8 @@ def items_from_stdin(*, null: bool) -> tuple[bytes, Iterator[list[bytes]]]:
     if os.isatty(0):
         remark("reading items from the terminal, one to a line; end them with Ctrl-D")
     groups = split_items(iter(lambda: os.read(0, READ_BYTES), b""), null=null)
+    if not null:
+        groups = questioned(groups, remark)
     if (first := next(groups, None)) is None:
         remark("the list is empty")
         return b"", groups
