@@ -10,7 +10,7 @@ import msgspec
 
 from byway.client.bulk import RemoteBlobs, request, send_tree
 from byway.client.session import Session
-from byway.files.scan import check_glob, scan_sent
+from byway.files.scan import check_glob, is_ignored, scan_sent
 from byway.files.trees import read_entries
 from byway.protocol.errors import BywayError
 from byway.protocol.requests import Setting, Whereabouts
@@ -39,7 +39,9 @@ def send_files(session: Session, spec: Map, paths: list[str], *, force: bool) ->
         keep = sent_paths(session, setting) if os.fsencode(here) == setting.folder else ()
         layers.append(scan_sent(here, paths, force=force, keep=keep))
     command = os.fsdecode(spec["argv"][0])
-    if "/" in command and not os.path.isabs(command) and os.path.isfile(command):
+    is_local = "/" in command and not os.path.isabs(command) and os.path.isfile(command)
+    # Our own `.venv/bin/python` would stand in the way of the one that `--setup` makes.
+    if is_local and not ("setup" in spec and is_ignored(here, command)):
         script = scan_sent(here, [command])
         (file,) = script.entries[-1:]
         if not layers or file not in layers[0].entries:

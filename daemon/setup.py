@@ -5,11 +5,13 @@ Being part of the attempt gives it output, limits, stopping and recovery for not
 folder stays where it was made, since things like virtual environments remember their own path.
 """
 
+import errno
 import fcntl
 import os
 import signal
 import subprocess
 import sys
+from typing import NoReturn
 
 from byway.files.home import Home, write_durably
 from byway.protocol.errors import EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND, BywayError
@@ -49,6 +51,15 @@ def prepare(home: Home, folder: str, layers: str, command: str) -> None:
             raise BywayError("what --setup made could not be copied")
 
 
+def _become(argv: tuple[str, ...]) -> NoReturn:
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    os.execv("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *argv])  # A script with no `#!`.
+
+
 def main(home: str, folder: str, layers: str, command: str, *argv: str) -> int:
     code, doing = EXIT_CANNOT_EXECUTE, "--setup"
     try:
@@ -56,7 +67,7 @@ def main(home: str, folder: str, layers: str, command: str, *argv: str) -> int:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
             signal.signal(number, signal.SIG_DFL)
         doing = argv[0]
-        os.execvp(argv[0], argv)
+        _become(argv)
     except BywayError as error:
         problem = error.message
     except OSError as error:

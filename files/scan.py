@@ -50,6 +50,18 @@ def scan_folder(folder: str, *, keep: Collection[bytes] = (), force: bool = Fals
     return scan_sent(folder, ["."], force=force, keep=keep)
 
 
+def is_ignored(cwd: str, path: str) -> bool:
+    """Whether a rule keeps this relative path, or a folder on its way, out of `--send .`."""
+    step = base = _resolve(os.fsencode(cwd))
+    rules = _rules_for(Found(b"", base, True), base)
+    for name in os.fsencode(os.path.normpath(path)).split(b"/"):
+        if rules is None or name == b".." or os.path.islink(step):
+            break
+        if rules.ignored([step := os.path.join(step, name)]):
+            return True
+    return False
+
+
 def scan_globs(folder: str, globs: list[str]) -> tuple[Snapshot, list[str]]:
     """What the globs match, ignored or not, and the globs that match nothing."""
     top = Found(b"", _resolve(os.fsencode(folder)), True)
@@ -132,9 +144,9 @@ def _locate(base: bytes, given: bytes) -> tuple[Found, bool]:
 
 
 def _refuse_node(path: bytes) -> None:
-    """All of a node's folder is private, but for the folders that its tasks work in."""
+    """All of a node's folder is private, but for where its tasks work and `--setup` prepares."""
     node = next(filter(is_node_folder, upwards(path)), None)
-    if node is not None and not path.startswith(node + b"/work/"):
+    if node is not None and not path.startswith((node + b"/work/", node + b"/setups/")):
         where = "is" if path == node else "is in"
         raise BywayError(
             f"{shown(path)} {where} a node's folder, which holds its keys and is never sent",

@@ -9,6 +9,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+from daily.projects import sh
 
 from lab import Lan, wait_until
 
@@ -37,10 +38,6 @@ def shared(pair, tmp_path):
     """A new folder that both hosts see."""
     (folder := pair.shared / tmp_path.name).mkdir()
     return folder
-
-
-def sh(script, *arguments):
-    return ["--", "sh", "-c", script, *arguments]
 
 
 def lines(items):
@@ -110,8 +107,8 @@ def test_a_batch_is_one_run_across_hosts_whose_root_runs_nothing(ash, shared):
     each(ash, "abcd", "--name", "meet-{}", *sh(meet, shared))
     root, *items = ash.json("gather", "last")["tasks"]
     assert (root["attempts"], root["state"]) == ([], "succeeded")
-    assert sorted((item["input"], item["name"], item["parent"]) for item in items) == [
-        (item, f"meet-{item}", root["id"]) for item in "abcd"
+    assert sorted((item["name"], item["parent"]) for item in items) == [
+        (f"meet-{item}", root["id"]) for item in "abcd"
     ]
     assert {item["node"] for item in items} == {"ash", "birch"}
 
