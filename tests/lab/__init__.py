@@ -11,6 +11,7 @@ Tests get a `Host` or a `Lan` from the fixtures in conftest.py. Any other progra
 from lab.enclosure import Unavailable, enclose, require
 from lab.host import Host
 from lab.lan import Lan
+from lab.sshd import Sshd
 from lab.waiting import wait_until
 
-__all__ = ["Host", "Lan", "Unavailable", "enclose", "require", "wait_until"]
+__all__ = ["Host", "Lan", "Sshd", "Unavailable", "enclose", "require", "wait_until"]

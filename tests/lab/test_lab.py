@@ -8,7 +8,7 @@ from subprocess import PIPE
 
 import pytest
 
-from lab import wait_until
+from lab import Sshd, wait_until
 
 SERVE = """
 import socket
@@ -135,3 +135,15 @@ def test_a_member_is_still_one_after_a_power_cut(lan):
     ash.up()
     assert ash.delegate("--on", "ash", "--", "hostname").stdout == b"ash\n"
     lan.converge()
+
+
+def test_ssh_reaches_a_host_through_a_jump_host_until_its_key_changes(lan):
+    ash, birch, cedar = lan.add(), lan.add(), lan.add()
+    lan.cut(cedar, ash)
+    inner, gate = Sshd(ash, port=2222), Sshd(birch)
+    gate.admit(cedar)
+    inner.admit(cedar, jump=gate)
+    said = cedar.run(["ssh", "ash", 'echo "$BYWAY_HOME"; pwd; byway --version']).stdout.split()
+    assert said[:3] == [bytes(ash.home), bytes(ash.cwd), b"byway"]
+    inner.change_key()
+    assert b"HAS CHANGED" in cedar.run(["ssh", "ash", "true"], check=False).stderr
