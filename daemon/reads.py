@@ -82,6 +82,8 @@ class Reads:
                 return queries.Secrets(self._secrets.names())
             case queries.ReadBlob():
                 return queries.Chunk(self._blobs.read(query.data, query.offset))
+            case queries.Recheck():
+                return await self._transfers.recheck(query.data)
             case queries.Pull():
                 return await self._pull(query)
 

@@ -60,10 +60,11 @@ def _become(argv: tuple[str, ...]) -> NoReturn:
     os.execv("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *argv])  # A script with no `#!`.
 
 
-def main(home: str, folder: str, layers: str, command: str, *argv: str) -> int:
+def main(home: str, folder: str, unprepared: str, layers: str, command: str, *argv: str) -> int:
     code, doing = EXIT_CANNOT_EXECUTE, "--setup"
     try:
         prepare(Home(home), folder, layers, command)
+        os.unlink(unprepared)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
             signal.signal(number, signal.SIG_DFL)
         doing = argv[0]

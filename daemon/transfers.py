@@ -13,11 +13,12 @@ import trio
 from byway.daemon.cluster import Cluster
 from byway.files.blobs import Blobs, size_of
 from byway.files.home import Home, remove
+from byway.files.repair import discard_damage
 from byway.files.trees import Corrupt, files_of, pages_of, read_blobs, verified
-from byway.protocol.errors import Unreachable
+from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 from byway.protocol.parcels import parcels, unparcel
-from byway.protocol.queries import Chunk, ReadBlob, ReadBlobs
+from byway.protocol.queries import Chunk, Done, ReadBlob, ReadBlobs, Recheck
 from byway.protocol.tasks import Data
 from byway.protocol.trees import check_manifest_size
 
@@ -65,10 +66,21 @@ class Transfers:
 
         async def attempt() -> None:
             await self._cluster.wait_for(holder)
-            await self.pull(data, holder)
+            try:
+                await self.pull(data, holder)
+            except Unreachable:
+                raise
+            except BywayError:
+                # Or the holder would go on telling its clients that it needs no new copy.
+                await self._cluster.ask(holder, Recheck(data), Done)
+                raise
 
         if not self._blobs.has(data):
             await until_it_works(attempt)
+
+    async def recheck(self, data: Data) -> Done:
+        await trio.to_thread.run_sync(discard_damage, self._blobs, data)
+        return Done()
 
     async def pull(self, data: Data, holder: str) -> None:
         """Have the blob here; or, for a tree, all of its blobs."""

@@ -14,7 +14,7 @@ from byway.files.home import Home, remove, user_name
 from byway.files.removal import remove_tree
 from byway.files.scan import scan_changes, scan_folder, scan_globs
 from byway.files.secrets import Secrets
-from byway.files.trees import Source, read_blobs, read_entries
+from byway.files.trees import Snapshot, Source, check_blobs, read_blobs, read_entries
 from byway.files.unpack import unpack
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import attempt_id, content_digest
@@ -28,6 +28,7 @@ STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 SETUP_MODULE = "byway.daemon.setup"
 STDIN_NAME = ".stdin"
+UNPREPARED_NAME = ".unprepared"  # There until what `--setup` made is in the attempt's folder.
 
 
 def spool_path(home: Home, attempt: str, stream: Stream) -> str:
@@ -69,6 +70,9 @@ class Workspaces:
     def _folders(self, attempt: str) -> tuple[str, str]:
         return f"{self._home.work}/{attempt}", f"{self._home.work}/{attempt}.tmp"
 
+    def _unprepared(self, attempt: str) -> str:
+        return f"{self._folders(attempt)[1]}/{UNPREPARED_NAME}"
+
     def marks(self, start: Start) -> dict[bytes, bytes]:
         """The variables that name an attempt."""
         task = start.definition
@@ -98,17 +102,24 @@ class Workspaces:
             remove_tree(folder)  # An earlier life may have been cut off in this.
         for path in (folder, temporary):
             os.makedirs(path, mode=0o700, exist_ok=True)
-        if spec.files and not spec.setup:
+        if spec.setup:
+            os.close(os.open(self._unprepared(attempt), os.O_CREAT, 0o600))
+            if not os.path.exists(f"{self.prepared_folder(spec)}.done"):
+                # The attempt will unpack them, but only we can fetch a damaged one again.
+                entries = read_entries(spec.files, self._blobs)
+                check_blobs([entry.content for entry in entries], self._blobs)
+        elif spec.files:
             unpack(read_entries(spec.files, self._blobs), self._blobs, folder)
         if spec.stdin.blob:
             with open(f"{temporary}/{STDIN_NAME}", "wb") as file:
                 for pieces in read_blobs([spec.stdin], self._blobs):
                     file.writelines(pieces)
 
-    def _argv(self, spec: Spec) -> list[bytes]:
+    def _argv(self, spec: Spec, attempt: str) -> list[bytes]:
         if not spec.setup:
             return spec.argv
         words = [sys.executable, "-EPm", SETUP_MODULE, self._home.path, self.prepared_folder(spec)]
+        words.append(self._unprepared(attempt))
         return [*map(os.fsencode, words), msgspec.json.encode(spec.files), spec.setup, *spec.argv]
 
     def order(self, start: Start, now: float) -> Run:
@@ -132,7 +143,7 @@ class Workspaces:
         return {
             "kind": "run",
             "attempt": attempt,
-            "argv": self._argv(spec),
+            "argv": self._argv(spec, attempt),
             "env": {b"TMPDIR": os.fsencode(temporary), **self._base, **asked, **self.marks(start)},
             "cwd": self.folder(spec, attempt),
             "stdin": f"{temporary}/{STDIN_NAME}" if spec.stdin.blob else spec.stdin.inline,
@@ -155,7 +166,10 @@ class Workspaces:
             outcome.files = self._blobs.store(snapshot)
             if unmatched and outcome.state is State.SUCCEEDED:
                 outcome.reason = printable(f"no file matches --fetch {', '.join(unmatched)}")
-        if spec.patch:
+        if spec.patch and spec.setup and os.path.exists(self._unprepared(attempt)):
+            # The command never began. Its empty folder must not read as "delete everything".
+            outcome.changes = self._blobs.store(Snapshot([], {}))
+        elif spec.patch:
             before = read_entries(spec.files, self._blobs)
             old: Source = self._blobs
             if spec.setup and os.path.exists(f"{self.prepared_folder(spec)}.done"):

@@ -10,8 +10,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from byway.files.home import Home, remove, sync
-from byway.files.trees import Snapshot, entries_under, pages_of, read_blobs, read_file
-from byway.protocol.errors import BywayError
+from byway.files.trees import Corrupt, Snapshot, entries_under, pages_of, read_blobs, read_file
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 from byway.protocol.tasks import NO_DATA, Data
 from byway.protocol.trees import blob_of
@@ -129,8 +128,8 @@ class Blobs:
         self._put(zip(lacking, read_blobs(lacking, snapshot), strict=True))
         return self.put_root(snapshot.root)
 
-    def _missing(self, data: Data) -> BywayError:
-        return BywayError(f"the blob {data.blob[:12]} is missing from {self._folder}")
+    def _missing(self, data: Data) -> Corrupt:
+        return Corrupt(data, f"is missing from {self._folder}")
 
     def _claim(self, data: Data) -> bool:
         """As `has`, with a new mtime."""

@@ -33,11 +33,11 @@ class Source(Protocol):
 
 
 class Corrupt(BywayError):
-    """What a source gave is not the blob that was asked for."""
+    """A source did not give the blob that was asked for."""
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Data, fault: str = "does not match its hash") -> None:
         super().__init__(
-            f"the blob {data.blob[:12]} does not match its hash",
+            f"the blob {data.blob[:12]} {fault}",
             "check the disk of the node that keeps it, then send the files again",
         )
         self.data = data
@@ -69,6 +69,13 @@ def read_blobs(blobs: list[Data], source: Source) -> Iterator[Iterable[bytes]]:
     contents = source.contents(wanted) if wanted else iter(())
     for data in blobs:
         yield verified(data, next(contents, ())) if data.blob else (data.inline,)
+
+
+def check_blobs(blobs: list[Data], source: Source) -> None:
+    """Read them only to learn whether one is `Corrupt`."""
+    for pieces in read_blobs(blobs, source):
+        for _ in pieces:
+            pass
 
 
 def read_file(path: str | bytes, folder: int | None = None) -> Iterator[bytes]:

@@ -215,6 +215,12 @@ class Pull(Tagged):
     holders: list[Id]
 
 
+class Recheck(Tagged):
+    """You could not give this blob or tree whole: drop what is damaged. Answered by Done."""
+
+    data: Data
+
+
 class ReadCheckpoints(Tagged):
     """Those that you keep of this task, oldest first, or whose id starts so. Gives Checkpoints."""
 
@@ -263,6 +269,7 @@ Query = (
     | ReadBlob
     | ReadBlobs
     | Pull
+    | Recheck
     | ReadCheckpoints
     | Shout
     | SetSecret

@@ -21,6 +21,7 @@ from byway.protocol.text import clip, printable
 
 OPEN_ITEMS_PER_SLOT = 2  # Without --jobs, the window is this for each slot of the cluster,
 OPEN_ITEMS_SPARE = 64  # and this many more for items that wait to be retried.
+JOBS_OPEN_MAX = 10_000  # Open items are in memory, so a huge --jobs does not open the whole list.
 SPAWNS_PER_STEP_MAX = 256  # Seeded and refused items end at once, so the window is no bound.
 ABSENCE_SECONDS = 10.0  # How long `--all` waits for a member that is off.
 
@@ -140,7 +141,9 @@ class Batches:
             names = sorted(member.name for member in self._context.members() if suits(member, need))
             self._list(batch, [name.encode() for name in names], last=True)
         slots = sum(member.slots for member in self._context.members())
-        window = options.jobs or OPEN_ITEMS_PER_SLOT * slots + OPEN_ITEMS_SPARE
+        window = OPEN_ITEMS_PER_SLOT * slots + OPEN_ITEMS_SPARE
+        if options.jobs:
+            window = min(options.jobs, max(window, JOBS_OPEN_MAX))
         for _ in range(SPAWNS_PER_STEP_MAX):
             if batch.stopping or tally.spawned >= min(tally.fed, tally.ended + window):
                 break

@@ -97,3 +97,12 @@ def test_a_patch_applies_with_git(project, setup, status):
     assert picture(project.path) == picture(expected)
     project.run("byway", "fetch", "last", "--patch", "again")
     assert (project / "again").read_bytes() == patch.read_bytes()
+
+
+@pytest.mark.parametrize(("setup", "status"), [("false", 126), ("sleep 600", 124)])
+def test_a_task_that_never_got_past_setup_has_changed_nothing(project, setup, status):
+    project.write({"precious": "content"})
+    limit = ["--timeout", "0.5s"] if status == 124 else []
+    options = ["--send", "precious", "--setup", setup, *limit, "--patch", "p"]
+    assert project.delegate(*options, "--", "true", check=False).returncode == status
+    assert (project / "p").read_bytes() == b""
