@@ -3,7 +3,9 @@
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import trio
 
@@ -28,6 +30,9 @@ from byway.journal.writer import CannotWrite, Journal, Life
 from byway.protocol.errors import Unreachable
 from byway.protocol.records import Shelf
 
+T = TypeVar("T")
+
+DISK = "disk"  # The bell that rings when the disk runs low, fills up or has room again.
 INBOX_EVENTS_MAX = 4096  # When full, links stop being read.
 INLINE_COMMIT_SECONDS_MAX = 0.02  # A slower disk is written from a thread, so heartbeats go on.
 RECOMMIT_SECONDS = 0.25
@@ -54,6 +59,7 @@ class Engine:
         self._arrived = trio.Event()
         self._drained = trio.lowlevel.ParkingLot()
         self._callers: dict[str, list[trio.MemorySendChannel[Respond | None]]] = {}
+        self._chores: deque[Callable[[], Awaitable[None]]] = deque()
         self._commit_seconds = 0.0
         self._recommit_at: float | None = None  # Set while the disk refuses.
 
@@ -80,6 +86,29 @@ class Engine:
             raise self.no_room()
         return response
 
+    async def between_steps(self, chore: Callable[[Journal], T]) -> T:
+        """Run a short chore in a thread, at a moment when the journal has all that the core knows.
+
+        Raises `CannotWrite` if the disk refuses the chore, or the step before it.
+        """
+        sender, receiver = trio.open_memory_channel[tuple[T] | CannotWrite](1)
+
+        async def do() -> None:
+            try:
+                if self.stalled:
+                    raise CannotWrite(self.no_room().message)
+                sender.send_nowait((await trio.to_thread.run_sync(chore, self._journal),))
+            except CannotWrite as error:
+                sender.send_nowait(error)
+            else:
+                self._reached(self._journal.last_position(), self.clock.now())
+
+        self._chores.append(do)
+        self._arrived.set()
+        if isinstance(result := await receiver.receive(), CannotWrite):
+            raise result
+        return result[0]
+
     def no_room(self) -> Unreachable:
         return Unreachable(
             f"the disk of {self.life.name} is full", "make room there, and this goes on by itself"
@@ -100,6 +129,9 @@ class Engine:
             with trio.move_on_after(max(0.0, self.node.next_due() - self.clock.now())):
                 await self._arrived.wait()
             await self.step(perform)
+            if self._chores:
+                await self._chores.popleft()()
+                self._arrived.set()  # There may be more.
 
     async def step(self, perform: Callable[[Effect], None]) -> None:
         batch, self._inbox, self._arrived = self._inbox, [], trio.Event()
@@ -107,6 +139,7 @@ class Engine:
         if (disk := self.disk_state()) != self.node.context.disk:
             log.warning("the disk is %s", disk)
             batch.insert(0, Disk(disk))
+            self._bells.ring(DISK)
         self._backlog.add(self.node.handle(batch, self.clock.now(), time.time()))
         committed = await self._commit()
         if committed:
@@ -157,7 +190,10 @@ class Engine:
             return False
         self._commit_seconds = self.clock.now() - started
         self._life_saved, self._recommit_at = True, None
-        self._position += len(backlog.records)
-        if self._stamper:
-            self._stamper.advance(self._position, started)
+        self._reached(self._position + len(backlog.records), started)
         return True
+
+    def _reached(self, position: int, now: float) -> None:
+        self._position = position
+        if self._stamper:
+            self._stamper.advance(position, now)

@@ -18,6 +18,7 @@ from byway.daemon.broadcast import Broadcast
 from byway.daemon.cgroups import claim_cgroup
 from byway.daemon.clock import Clock
 from byway.daemon.cluster import Cluster
+from byway.daemon.collector import Collector
 from byway.daemon.core import events
 from byway.daemon.core.backlog import Backlog
 from byway.daemon.core.node import Node
@@ -126,7 +127,8 @@ class Daemon:
                     Outputs(home, self._reader, engine, self._runner, bells),
                     Broadcast(),
                 )
-                reads = Reads(home, self._reader, engine, outputs, transfers, broadcast)
+                collector = Collector(home, config, engine, cluster, workspaces, bells)
+                reads = Reads(home, self._reader, engine, outputs, transfers, broadcast, collector)
                 cluster.reads = reads.answer
                 settings = Settings(home, config, flags, engine, workspaces)
                 office = Office(
@@ -145,6 +147,7 @@ class Daemon:
                     serve_clients, listen_at(home.socket, CLIENTS_MAX, group), service
                 )
                 nursery.start_soon(self._supervisor.feed_watchdog, engine)
+                nursery.start_soon(collector.run)
                 log.info("%s is up in %s, with %d slots", self._me.name, home.path, config.slots)
                 ready()
                 await self._obey(signals, settings)

@@ -3,8 +3,9 @@
 import os
 
 from byway.daemon.broadcast import Broadcast
+from byway.daemon.collector import Collector
 from byway.daemon.core.events import SecretsChanged
-from byway.daemon.core.rows import Hosted
+from byway.daemon.core.rows import Hosted, Tombstone
 from byway.daemon.engine import Engine
 from byway.daemon.outputs import Outputs, decode_owned
 from byway.daemon.reports import report_hosted, report_owned
@@ -16,8 +17,10 @@ from byway.journal.reader import Reader
 from byway.protocol import queries
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError
+from byway.protocol.ids import short
 from byway.protocol.limits import CHUNK_BYTES
 from byway.protocol.queries import Answer, Listing, Match, Query
+from byway.protocol.readable import timestamp
 from byway.protocol.records import Shelf
 from byway.protocol.tasks import Checkpoint, Data, Task
 
@@ -27,6 +30,7 @@ CHECKPOINTS_PER_PAGE_MAX = 32
 _decode_checkpoint = Decoder[Checkpoint](Checkpoint)
 _decode_hosted = Decoder[Hosted](Hosted)
 _decode_task = Decoder[Task](Task)
+_decode_tombstone = Decoder[Tombstone](Tombstone)
 
 
 class Reads:
@@ -38,6 +42,7 @@ class Reads:
         outputs: Outputs,
         transfers: Transfers,
         broadcast: Broadcast,
+        collector: Collector,
     ) -> None:
         self._home = home
         self._blobs = Blobs(home)
@@ -47,6 +52,7 @@ class Reads:
         self._outputs = outputs
         self._transfers = transfers
         self._broadcast = broadcast
+        self._collector = collector
         self._secrets = Secrets(home)
 
     async def answer(self, query: Query) -> Answer:
@@ -65,10 +71,12 @@ class Reads:
             case queries.ReadRecords():
                 return self._reader.page(query.run, query.after)
             case queries.ReadOutput():
+                self._refuse_collected(query.task)
                 return await self._outputs.read_output(query)
             case queries.ReadSpool():
                 return await self._outputs.read_spool(query)
             case queries.ReadItems():
+                self._refuse_collected(query.task)
                 return await self._outputs.read_items(query)
             case queries.ReadBlobs():
                 return self._read_blobs(query.blobs)
@@ -86,6 +94,19 @@ class Reads:
                 return await self._transfers.recheck(query.data)
             case queries.Pull():
                 return await self._pull(query)
+            case queries.ReadActivity():
+                return await self._collector.activities(query.runs)
+            case queries.Collect():
+                return await self._collector.collect(query)
+
+    def _refuse_collected(self, run: str) -> None:
+        if row := self._reader.row(Shelf.TOMBSTONES, run):
+            when = timestamp(_decode_tombstone(row).collected)[:10]
+            raise BywayError(
+                f"run {short(run)} was collected on {self._context.me.name} on {when}, "
+                "so its outcome and output are gone",
+                "to keep runs for longer, raise keep_for and keep_size in config.toml there",
+            )
 
     def _find(self, prefix: str) -> queries.Matches:
         def rows(shelf: Shelf) -> list[bytes]:
@@ -96,7 +117,11 @@ class Reads:
             *(_decode_hosted(row).definition for row in rows(Shelf.ATTEMPTS)),
             *(decode_owned(row).definition for row in rows(Shelf.TASKS)),
         ]
-        return queries.Matches([Match(task.id, task.run, task.owner) for task in tasks])
+        matches = [Match(task.id, task.run, task.owner) for task in tasks]
+        for tombstone in map(_decode_tombstone, rows(Shelf.TOMBSTONES)):
+            if tombstone.owned:
+                matches.append(Match(tombstone.run, tombstone.run, self._context.me.id))
+        return queries.Matches(matches)
 
     def _list(self, query: queries.ListTasks) -> Listing:
         listing, room = Listing([]), CHUNK_BYTES

@@ -16,7 +16,7 @@ from byway.files.home import Home, write_durably
 class Stamp(NamedTuple):
     machine: str
     life: str
-    position: int  # Of the latest record.
+    position: int  # The journal's `last_position`, which `gc` never takes back.
     now: float  # The node's clock at the latest commit.
 
     def line(self) -> bytes:

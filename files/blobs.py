@@ -2,11 +2,12 @@
 
 A tree's root is stored last, so to have the root is to have the tree. Whatever is stored or asked
 after gets a new mtime, which tells `gc` that somebody is about to use it. Threads share nothing
-but the folder, where each name appears atomically.
+but the folder, where each name appears atomically, and a lock between a claim and a removal.
 """
 
 import hashlib
 import os
+import threading
 from collections.abc import Iterable, Iterator
 
 from byway.files.home import Home, remove, sync
@@ -17,6 +18,9 @@ from byway.protocol.trees import blob_of
 
 BLOB_MODE = 0o400
 FSYNCS_MAX = 8  # For more files than this, one flush of the whole file system is quicker.
+TREE_SUFFIX = ".tree"
+
+_claims = threading.Lock()
 
 
 def size_of(path: str) -> int:
@@ -60,19 +64,38 @@ class Blobs:
         self._folder = home.blobs
 
     def path(self, data: Data) -> str:
-        return f"{self._folder}/{data.blob}{'.tree' if data.tree else ''}"
+        return f"{self._folder}/{data.blob}{TREE_SUFFIX if data.tree else ''}"
 
     def has(self, data: Data) -> bool:
-        return not data.blob or size_of(self.path(data)) == data.size
+        """Asking claims it: a yes stays true for long enough to name the blob in a record."""
+        try:
+            if data.blob:
+                with _claims:
+                    os.utime(self.path(data))
+        except FileNotFoundError:
+            return False
+        return self._is_whole(data)
+
+    def discard(self, name: str, unclaimed_since: float) -> bool:
+        """Remove this file, unless it has been stored or asked after since then."""
+        path = f"{self._folder}/{name}"
+        try:
+            with open(path, "rb") as file, _claims:  # The slow part is the close, after the lock.
+                if os.fstat(file.fileno()).st_mtime > unclaimed_since:
+                    return False
+                os.unlink(path)
+        except FileNotFoundError:
+            return False
+        return True
 
     def lacking(self, blobs: Iterable[Data]) -> list[Data]:
         """Those that are not here, each once."""
-        return [data for data in dict.fromkeys(blobs) if not self._claim(data)]
+        return [data for data in dict.fromkeys(blobs) if not self.has(data)]
 
     def read(self, data: Data, offset: int, size: int = CHUNK_BYTES) -> bytes:
         if not data.blob:
             return data.inline[offset : offset + size]
-        if not self.has(data):
+        if not self._is_whole(data):
             raise self._missing(data)
         return read_piece(self.path(data), offset, size)
 
@@ -88,7 +111,7 @@ class Blobs:
             return Data(size, read_piece(path, 0, size))
         with open(path, "rb") as file:
             data = Data(size, blob=hashlib.file_digest(file, "sha256").hexdigest())
-            if not self._claim(data):
+            if not self.has(data):
                 os.fchmod(file.fileno(), BLOB_MODE)
                 os.utime(file.fileno())
                 os.fsync(file.fileno())
@@ -103,7 +126,7 @@ class Blobs:
         def new_ones() -> Iterator[tuple[Data, Iterable[bytes]]]:
             for content in contents:
                 blobs.append(data := blob_of(content))
-                if not self._claim(data):
+                if not self.has(data):
                     yield data, (content,)
 
         self._put(new_ones())
@@ -118,7 +141,7 @@ class Blobs:
             raise self._missing(missing[0])
         sync(self._folder)  # Another thread may have named a blob and not yet flushed the name.
         tree = blob_of(root, tree=True)
-        if not self._claim(tree):
+        if not self.has(tree):
             self._put([(tree, (root,))])
         return tree
 
@@ -131,14 +154,8 @@ class Blobs:
     def _missing(self, data: Data) -> Corrupt:
         return Corrupt(data, f"is missing from {self._folder}")
 
-    def _claim(self, data: Data) -> bool:
-        """As `has`, with a new mtime."""
-        try:
-            if data.blob:
-                os.utime(self.path(data))
-        except FileNotFoundError:
-            return False
-        return self.has(data)
+    def _is_whole(self, data: Data) -> bool:
+        return not data.blob or size_of(self.path(data)) == data.size
 
     def _pieces(self, data: Data) -> Iterator[bytes]:
         try:

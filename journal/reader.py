@@ -18,7 +18,9 @@ _RECORD_OVERHEAD_BYTES = 200
 _SELECT_RECORDS = """
     SELECT position, life, sequence, runs.id, task, attempt, kind, direction, peer, causes, time,
         body
-    FROM records JOIN runs ON runs.number = records.run WHERE position > ?"""
+    FROM records JOIN runs ON runs.number = records.run
+    WHERE position > ? AND runs.id IS NOT NULL"""
+_UNBURIED = "NOT EXISTS (SELECT 1 FROM runs WHERE number = state.run AND id IS NULL)"
 
 _decode_member = Decoder[Member](Member)
 
@@ -38,7 +40,9 @@ class Reader:
         mode = "immutable=1" if sealed and not os.path.exists(f"{path}-wal") else "mode=ro"
         try:
             uri = f"file:{quote(os.fsencode(os.path.abspath(path)))}?{mode}"
-            self._connection = sqlite3.connect(uri, uri=True, isolation_level=None)
+            self._connection = sqlite3.connect(
+                uri, uri=True, isolation_level=None, check_same_thread=False
+            )
             check_version(self._connection, path)
         except sqlite3.DatabaseError as error:
             raise Damaged(path, error) from None
@@ -63,7 +67,9 @@ class Reader:
         return dict([*((member.id, member.name) for member in members), self.identity()])
 
     def runs(self, prefix: str, count_max: int = 8) -> list[str]:
-        sql = "SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT ?"
+        """Those that have been collected too."""
+        sql = """SELECT id FROM runs WHERE id >= ?1 AND id < ?2 UNION
+            SELECT key FROM state WHERE shelf = 'tombstones' AND key >= ?1 AND key < ?2 LIMIT ?3"""
         return [run for (run,) in self._select(sql, prefix, prefix + "~", count_max)]
 
     def page(self, run: str | None, after: int) -> Page:
@@ -86,7 +92,8 @@ class Reader:
         return Page(records, after, more=room <= 0, names=self.names(), collected=collected)
 
     def row(self, shelf: Shelf, key: str) -> bytes | None:
-        found = list(self._select("SELECT body FROM state WHERE shelf = ? AND key = ?", shelf, key))
+        sql = f"SELECT body FROM state WHERE shelf = ? AND key = ? AND {_UNBURIED}"
+        found = list(self._select(sql, shelf, key))
         return found[0][0] if found else None
 
     def open_rows(self, shelf: Shelf) -> list[tuple[str, bytes]]:
@@ -95,14 +102,16 @@ class Reader:
         return list(self._select(f"{sql} ORDER BY position", shelf))
 
     def rows_starting(self, shelf: Shelf, prefix: str, count_max: int) -> list[bytes]:
-        sql = "SELECT body FROM state WHERE shelf = ? AND key >= ? AND key < ? LIMIT ?"
+        sql = f"""SELECT body FROM state
+            WHERE shelf = ? AND key >= ? AND key < ? AND {_UNBURIED} LIMIT ?"""
         return [body for (body,) in self._select(sql, shelf, prefix, prefix + "~", count_max)]
 
     def tasks(self, *, is_open: bool, before: int | None) -> Iterator[tuple[int, bytes]]:
         """Task rows with their positions, newest first."""
         return self._select(
-            """SELECT position, body FROM state INDEXED BY state_tasks
-            WHERE shelf = 'tasks' AND open = ? AND position < ? ORDER BY position DESC""",
+            f"""SELECT position, body FROM state INDEXED BY state_tasks
+            WHERE shelf = 'tasks' AND open = ? AND position < ? AND {_UNBURIED}
+            ORDER BY position DESC""",
             is_open,
             1 << 62 if before is None else before,
         )

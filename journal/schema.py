@@ -17,7 +17,8 @@ MIGRATIONS: list[Sequence[str]] = [
             boot TEXT NOT NULL, boot_offset REAL NOT NULL, wall_offset REAL NOT NULL,
             started REAL NOT NULL, release TEXT NOT NULL)""",
         # Runs are numbered, since an index on their random ids would be written all over.
-        "CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE)",
+        # One without an id is buried: `gc` has taken it, and has yet to delete all its rows.
+        "CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT UNIQUE)",
         """CREATE TABLE records (
             position INTEGER PRIMARY KEY AUTOINCREMENT, life TEXT NOT NULL,
             sequence INTEGER NOT NULL, run INTEGER NOT NULL REFERENCES runs, task TEXT NOT NULL,
@@ -30,6 +31,7 @@ MIGRATIONS: list[Sequence[str]] = [
             open INTEGER NOT NULL, run INTEGER REFERENCES runs, body BLOB NOT NULL,
             UNIQUE (shelf, key))""",
         "CREATE INDEX state_by_run ON state (run)",
+        "CREATE INDEX state_holds ON state (run) WHERE shelf = 'holds'",
         "CREATE INDEX state_open ON state (shelf) WHERE open",
         "CREATE INDEX state_tasks ON state (open) WHERE shelf = 'tasks'",
         f"PRAGMA application_id = {APPLICATION_ID}",
@@ -68,6 +70,8 @@ def migrate(connection: sqlite3.Connection, path: str) -> None:
         return
     from sqlite_utils import Database  # Several megabytes that most starts do not need.
 
+    if not done:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only an empty file can take it.
     database = Database(connection, execute_plugins=False, recursive_triggers=False)
     for version, statements in enumerate(MIGRATIONS[done:], done + 1):
         with database.atomic():

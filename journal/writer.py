@@ -1,4 +1,8 @@
-"""Appending to the journal. When `commit` returns, what it was given survives a power cut."""
+"""Writing the journal. When `commit` returns, what it was given survives a power cut.
+
+A run leaves it in two stages. `bury` hides the whole run in one small transaction, and `purge`
+then deletes its rows a few at a time, so nobody ever sees half a run.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -6,11 +10,16 @@ from contextlib import contextmanager
 
 import msgspec
 
+from byway.journal.inventory import LATEST_POSITION, OPEN_RUNS, Run
 from byway.journal.schema import Damaged, migrate
 from byway.protocol.errors import BywayError
 from byway.protocol.records import Record, Row
 
 RUN_NUMBERS_CACHED_MAX = 4096
+PURGE_ROWS_MAX = 256  # These bound one step of `gc`, for which the next commit may have to wait.
+PURGE_BYTES_MAX = 4 << 20
+PURGE_RUNS_MAX = 32
+SHRINK_PAGES_MAX = 256
 WAL_BYTES_KEPT = 16 << 20
 
 
@@ -42,6 +51,7 @@ class Journal:
             migrate(self._db, path)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA secure_delete = OFF")  # Or freed pages pass through the WAL.
             self._db.execute(f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT}")
 
     def close(self) -> None:
@@ -77,7 +87,7 @@ class Journal:
             return bool(self._db.execute("SELECT 1 FROM lives WHERE life = ?", (life,)).fetchall())
 
     def last_position(self) -> int:
-        """How many records it has ever taken."""
+        """How many records it has ever taken, plus one for each burial. It never goes back."""
         with self._explained():
             sql = "SELECT seq FROM sqlite_sequence WHERE name = 'records'"
             rows = self._db.execute(sql).fetchall()
@@ -90,20 +100,25 @@ class Journal:
             rows = self._db.execute(sql).fetchall()
         return float(rows[0][0]) if rows else 0.0
 
-    def commit(self, records: Iterable[Record], rows: Iterable[Row], life: Life | None) -> None:
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
         with self._explained():
             self._db.execute("BEGIN IMMEDIATE")
             try:
-                if life:
-                    sql = "INSERT OR REPLACE INTO lives VALUES (?,?,?,?,?,?,?,?,?)"
-                    self._db.execute(sql, msgspec.structs.astuple(life))
-                self._append(records)
-                self._shelve(rows)
+                yield
                 self._db.execute("COMMIT")
             except sqlite3.Error:
                 self._run_numbers.clear()
                 self._db.rollback()
                 raise
+
+    def commit(self, records: Iterable[Record], rows: Iterable[Row], life: Life | None) -> None:
+        with self._transaction():
+            if life:
+                sql = "INSERT OR REPLACE INTO lives VALUES (?,?,?,?,?,?,?,?,?)"
+                self._db.execute(sql, msgspec.structs.astuple(life))
+            self._append(records)
+            self._shelve(rows)
 
     def _append(self, records: Iterable[Record]) -> None:
         values = [
@@ -124,7 +139,7 @@ class Journal:
                 run = self._run_number(row.run) if row.run else None
                 self._db.execute(
                     """INSERT INTO state VALUES (NULL,?,?,?,?,?) ON CONFLICT (shelf, key)
-                    DO UPDATE SET open = excluded.open, body = excluded.body""",
+                    DO UPDATE SET open = excluded.open, run = excluded.run, body = excluded.body""",
                     (row.shelf, row.key, row.open, run, row.body),
                 )
 
@@ -136,3 +151,58 @@ class Journal:
             found = self._db.execute("SELECT number FROM runs WHERE id = ?", (run,)).fetchall()
             self._run_numbers[run] = found[0][0]
         return self._run_numbers[run]
+
+    def bury(self, graves: Iterable[tuple[Run, list[Row]]]) -> list[Run]:
+        """Put these rows in each run's place, if it is still closed and has no newer record."""
+        sql = f"UPDATE runs SET id = NULL WHERE number = ? AND {LATEST_POSITION} = ?"
+        buried = []
+        with self._transaction():
+            still_open = {number for (number,) in self._db.execute(OPEN_RUNS)}
+            for run, rows in graves:
+                if run.number in still_open:
+                    continue
+                if self._db.execute(sql, (run.number, run.position)).rowcount:
+                    self._run_numbers.pop(run.id, None)
+                    self._shelve(rows)
+                    buried.append(run)
+            # So that a copy from before now, which names blobs that are about to go, shows as old.
+            self._db.execute(
+                "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'records'", (len(buried),)
+            )
+        return buried
+
+    def purge(self) -> bool:
+        """Delete a little of what is buried, or give a little space back. False once all is."""
+        with self._explained():
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")  # The disk may have no room to grow.
+            sql = "SELECT number FROM runs WHERE id IS NULL LIMIT ?"
+            if numbers := self._db.execute(sql, (PURGE_RUNS_MAX,)).fetchall():
+                self._delete_some(", ".join(str(number) for (number,) in numbers))
+            elif self._db.execute("PRAGMA freelist_count").fetchall() != [(0,)]:
+                # `execute` would free only one page.
+                self._db.executescript(f"PRAGMA incremental_vacuum({SHRINK_PAGES_MAX})")
+            else:
+                self._truncate_wal()
+                return False
+        return True
+
+    def _delete_some(self, numbers: str) -> None:
+        rows, room = PURGE_ROWS_MAX, PURGE_BYTES_MAX
+        with self._transaction():
+            for table in ("state", "records"):
+                sql = f"SELECT position, length(body) FROM {table} WHERE run IN ({numbers}) LIMIT ?"
+                for position, size in self._db.execute(sql, (rows,)).fetchall():
+                    self._db.execute(f"DELETE FROM {table} WHERE position = ?", (position,))
+                    rows, room = rows - 1, room - size
+                    if not rows or room <= 0:
+                        return
+            self._db.execute(f"DELETE FROM runs WHERE number IN ({numbers})")
+
+    def _truncate_wal(self) -> None:
+        """Unless somebody is reading: no task should wait for that."""
+        ((patience,),) = self._db.execute("PRAGMA busy_timeout").fetchall()
+        self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {patience}")

@@ -14,12 +14,14 @@ from byway.protocol.tasks import (
     Count,
     Data,
     Id,
+    Seconds,
     SecretName,
     Speech,
     State,
 )
 
 Stream = Literal["stdout", "stderr"]
+RUNS_ASKED_MAX = 256
 
 
 class Failure(Tagged):
@@ -259,6 +261,47 @@ class Secrets(Tagged):
     names: list[str]
 
 
+class ReadActivity(Tagged):
+    """What is going on in these runs at your node? Answered by Activities."""
+
+    runs: Annotated[list[Id], Meta(max_length=RUNS_ASKED_MAX)]
+
+
+class Activity(Plain):
+    open: bool  # It has a task, an attempt, a request or an unacknowledged message.
+    position: int  # Of its latest record,
+    idle: float  # which is this many seconds old.
+    peers: list[str]  # The members that are known to have taken part.
+
+
+class Activities(Tagged):
+    runs: dict[str, Activity]  # Only those of which the node has records.
+
+
+class Collect(Tagged):
+    """Run `gc` now. None stands for the node's own setting. Answered by a Collection."""
+
+    older_than: Seconds | None = None
+    keep_size: Count | None = None
+    dry_run: bool = False
+
+
+class Collection(Tagged, omit_defaults=False):
+    """What `gc` took or would take, and what it had to keep. Sizes are in bytes."""
+
+    node: str
+    dry_run: bool
+    runs: int = 0
+    blobs: int = 0
+    setups: int = 0
+    leftovers: int = 0
+    freed: int = 0
+    size: int = 0  # Of the journal, blobs and `--setup` folders afterwards.
+    pending: int = 0  # Of blobs that no run names, but that are too new to remove.
+    kept_open: int = 0  # Runs that were due, but are open here or on a peer.
+    kept_for: dict[str, int] = {}  # Runs that were due, by the name of a peer that did not answer.
+
+
 Query = (
     Find
     | ListTasks
@@ -274,6 +317,8 @@ Query = (
     | Shout
     | SetSecret
     | ListSecrets
+    | ReadActivity
+    | Collect
 )
 Answer = (
     Failure
@@ -287,4 +332,6 @@ Answer = (
     | Checkpoints
     | Reached
     | Secrets
+    | Activities
+    | Collection
 )

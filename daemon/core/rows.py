@@ -137,6 +137,14 @@ class Ending(Struct, omit_defaults=True):
     told: list[str] = []  # Channels to nodes that know, or to which the news is on its way.
 
 
+class Tombstone(Struct, omit_defaults=True):
+    """All that is left of a run once `gc` has taken it."""
+
+    run: str
+    collected: float
+    owned: bool = False  # This node owned its root.
+
+
 class Channel(Struct, omit_defaults=True):
     sent: int = 0
     received: int = 0

@@ -13,6 +13,7 @@ from byway.daemon.core.rows import (
     Owned,
     Said,
     Ticket,
+    Tombstone,
     Written,
 )
 from byway.protocol.codec import Decoder, encode
@@ -102,7 +103,7 @@ class Tables:
         self.introduced = Table(Shelf.INTRODUCED, bool, archive)
         self.speeches = Table(Shelf.SPEECHES, Said, archive)
         self.holds = Table(Shelf.HOLDS, Data, archive)
-        self.tombstones = Table(Shelf.TOMBSTONES, float, archive)  # Written by `gc`.
+        self.tombstones = Table(Shelf.TOMBSTONES, Tombstone, archive)  # Written by `gc`.
         # By nonce:
         self.tickets = Table(Shelf.TICKETS, Ticket, archive, lambda row: row.match.run)
         self.listeners = Table(Shelf.LISTENERS, Listener, archive, lambda row: row.hear.run)
