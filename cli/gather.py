@@ -26,6 +26,7 @@ FORMATS = ("tree", "json", "db")
 _HINTS = {
     "unreached": "gather again when it is up, or add a copy of its folder with --from",
     "missing": "add a later copy of its journal with --from, if there is one",
+    "collected": "add a file that was gathered before that, or a backup, with --from",
     "unreadable": "--from takes a node's folder, a journal.db or a gathered file",
 }
 

@@ -43,6 +43,7 @@ def read_cut(run: str, sources: list[Source], pile: Pile) -> list[Gap]:
     for sink in (first_round, second_round):
         sources = [source for source in sources if read(source, sink)]
     pile.reached = {node for source in sources for node in source.reached}
+    pile.witnesses = {node for source in sources for node in source.reached - source.collected}
     _add_those_with_causes(pile, tails)
     return gaps
 
@@ -55,7 +56,9 @@ def _add_those_with_causes(pile: Pile, pages: list[tuple[str, list[Record]]]) ->
 
     def outran(record: Record) -> bool:
         twin = twin_of(record)
-        return bool(twin and record.peer in pile.reached and not (twin in kept or pile.holds(twin)))
+        if not twin or record.peer not in pile.witnesses:
+            return False
+        return not (twin in kept or pile.holds(twin))
 
     trimmed = True
     while trimmed:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 import msgspec
+from msgspec.structs import asdict
 
 from byway.graph.model import AttemptRow, Graph, TaskRow
 from byway.protocol.queries import AttemptReport, TaskReport
@@ -24,6 +25,8 @@ class GatheredTask(TaskReport, omit_defaults=False):
     seconds: float | None
     seen: bool
     reused: str | None
+    batch: str | None
+    list_whole: bool | None
 
 
 class GatheredRecord(msgspec.Struct, gc=False):
@@ -50,6 +53,14 @@ def render_json(graph: Graph) -> Iterator[bytes]:
     attempts = graph.attempts()
     tasks = (_task(graph.run, task, attempts.get(task.id, [])) for task in graph.tasks())
     yield from _member(b"tasks", tasks)
+    unstarted = (
+        {"batch": item.batch, "input": item.input, "seen": bool(item.seen)}
+        for item in graph.unstarted()
+    )
+    yield from _member(b"unstarted", unstarted)
+    checkpoints = (asdict(saved) | {"time": timestamp(saved.time)} for saved in graph.checkpoints())
+    yield from _member(b"checkpoints", checkpoints)
+    yield from _member(b"deliveries", graph.deliveries())
     yield from _member(b"records", _records(graph))
     yield b"}\n"
 
@@ -84,7 +95,7 @@ def _task(run: str, task: TaskRow, attempts: list[AttemptRow]) -> GatheredTask:
         key=task.key,
         command=task.command,
         user=task.user,
-        input=None,
+        input=task.input,
         state=task.state,
         exit_code=task.exit_code,
         reason=task.reason,
@@ -97,6 +108,8 @@ def _task(run: str, task: TaskRow, attempts: list[AttemptRow]) -> GatheredTask:
         seconds=task.seconds,
         seen=task.seen,
         reused=task.reused,
+        batch=task.batch,
+        list_whole=task.list_whole,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from byway.graph.doings import Doings
 from byway.graph.model import AttemptRow, Names, TaskRow
 from byway.protocol.codec import encode
 from byway.protocol.records import Record, decode_body
@@ -49,6 +50,7 @@ class _Trace(Struct, gc=False):
     """What has been seen of one task. Bodies stay encoded until one of them is chosen."""
 
     submits: list[tuple[bool, float, bytes]] = []  # Whether it had yet to arrive, and when.
+    spawn: tuple[float, bytes] | None = None  # In their place, for an item of a batch.
     refused: tuple[str, ...] = ()
     offer: bytes = b""
     offered: tuple[int, str] | None = None  # The latest offer's number, and where it went.
@@ -63,6 +65,7 @@ def _body(raw: bytes) -> Any:
 
 class History:
     def __init__(self, run: str, names: Names, reached: set[str]) -> None:
+        self.doings = Doings(reached)
         self._run = run
         self._names = names
         self._reached = reached
@@ -72,6 +75,7 @@ class History:
         self._open_offers: Counter[str] = Counter()
         self._handlers: dict[str, Callable[[_Trace, str, Record], None]] = {
             "submit": self._on_submit,
+            "spawn": self._on_spawn,
             "refuse": self._on_refuse,
             "offer": self._on_offer,
             "accept": self._on_accept,
@@ -90,6 +94,8 @@ class History:
             if not (trace := self._traces.get(record.task)):
                 trace = self._traces[record.task] = _Trace()
             handler(trace, node, record)
+        else:
+            self.doings.take(record)
 
     def _note_party(self, peer: str, record: Record) -> None:
         match record.kind, record.direction:
@@ -110,6 +116,9 @@ class History:
         if record.direction == "in":
             trace.submits = [submit for submit in trace.submits if submit[2] != record.body]
         trace.submits.append((record.direction == "out", record.time, record.body))
+
+    def _on_spawn(self, trace: _Trace, node: str, record: Record) -> None:
+        trace.spawn = (record.time, record.body)
 
     def _on_refuse(self, trace: _Trace, node: str, record: Record) -> None:
         trace.refused += (_body(record.body).nonce,)
@@ -192,6 +201,8 @@ class History:
 
     def _definition(self, task: str, trace: _Trace) -> tuple[Task | None, float | None]:
         """The first request that the owner took made the task. Later ones only attached to it."""
+        if trace.spawn:
+            return _body(trace.spawn[1]).definition, trace.spawn[0]
         offered = _body(trace.offer).definition if trace.offer else None
         for _, time, raw in sorted(trace.submits, key=lambda submit: submit[0]):
             if offered and not trace.refused:
@@ -231,6 +242,8 @@ class History:
             row.reason, row.error = told.reason, told.error
         if trace.reused:
             row.reused, row.node = trace.reused[0], trace.reused[1] or None
+        if definition:
+            self.doings.describe(row, definition)
         return row, attempts
 
     def _attempt_row(self, task: str, number: int, attempt: _Attempt) -> AttemptRow:

@@ -13,7 +13,17 @@ from sqlite_utils import Database
 from byway.graph import schema
 from byway.graph.cut import infer_twins, read_cut
 from byway.graph.history import History
-from byway.graph.model import AttemptRow, Gap, Graph, Node, RecordRow, TaskRow
+from byway.graph.model import (
+    AttemptRow,
+    CheckpointRow,
+    DeliveryRow,
+    Gap,
+    Graph,
+    ItemRow,
+    Node,
+    RecordRow,
+    TaskRow,
+)
 from byway.graph.order import in_causal_order
 from byway.graph.pile import Pile
 from byway.graph.sources import Source
@@ -43,19 +53,28 @@ def _fill(database: Database, run: str, pile: Pile, unreadable: list[Gap]) -> No
 
     connection = database.conn
     inferred = infer_twins(pile)
-    history = History(run, pile.names, pile.reached)
+    history = History(run, pile.names, pile.witnesses)
     connection.executemany(statement("records", RecordRow), _record_rows(pile, history))
     insert_task, insert_attempt = statement("tasks", TaskRow), statement("attempts", AttemptRow)
     for task, attempts in history.rows():
         connection.execute(insert_task, astuple(task))
         connection.executemany(insert_attempt, map(astuple, attempts))
+    doings = history.doings
+    for table, shape, rows in (
+        ("items", ItemRow, doings.items()),
+        ("checkpoints", CheckpointRow, doings.checkpoints),
+        ("deliveries", DeliveryRow, doings.deliveries.values()),
+    ):
+        connection.executemany(statement(table, shape), map(astuple, rows))
 
     # A node that failed half-way through its answer has shown that it took part.
     partial = {life.node for life in pile.lives.values() if life.last_read >= 0} - pile.reached
     gaps = [*_gaps(pile, history.absentees() | partial, inferred), *unreadable]
     connection.executemany(statement("gaps", Gap), map(astuple, gaps))
     for node in sorted({*pile.names, *pile.reached, *inferred}):
-        connection.execute(statement("nodes", Node), (node, pile.names[node], node in pile.reached))
+        reached = node in pile.reached
+        row = Node(node, pile.names[node], reached, reached and node not in pile.witnesses)
+        connection.execute(statement("nodes", Node), astuple(row))
     database.table("run").insert({"id": run})
 
 
@@ -81,9 +100,11 @@ def _record_rows(pile: Pile, history: History) -> Iterator[Sequence[object]]:
 
 
 def _gaps(pile: Pile, absentees: set[str], inferred: Counter[str]) -> Iterator[Gap]:
-    for name in sorted(pile.names[node] for node in absentees):
+    for name in sorted(pile.names[node] for node in absentees - pile.reached):
         yield Gap("unreached", name, f"{name} took part in the run, and its journal was not read")
-    for name, count in sorted((pile.names[n], inferred[n]) for n in pile.reached & set(inferred)):
+    for name in sorted(pile.names[node] for node in pile.reached - pile.witnesses):
+        yield Gap("collected", name, f"`byway gc` has taken the run's records on {name}")
+    for name, count in sorted((pile.names[n], inferred[n]) for n in pile.witnesses & set(inferred)):
         yield Gap(
             "missing",
             name,

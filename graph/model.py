@@ -23,10 +23,11 @@ class Node(Struct, frozen=True):
     id: str
     name: str
     reached: bool  # Its journal was read to the end.
+    collected: bool  # But `gc` had taken its records of the run.
 
 
 class Gap(Struct, frozen=True):
-    kind: Literal["unreached", "missing", "unreadable"]
+    kind: Literal["unreached", "missing", "unreadable", "collected"]
     node: str | None
     detail: str
 
@@ -49,6 +50,9 @@ class TaskRow(Struct, gc=False):
     seen: bool = True  # False if no node that was reached knows how it fared.
     reused: str | None = None  # The task of an earlier run whose outcome it took.
     definition: bytes | None = None
+    input: str | None = None  # For an item of a batch.
+    batch: str | None = None  # For a batch: whether it is over `items` or `nodes`,
+    list_whole: bool | None = None  # and whether its list was seen to its end.
 
     def defined(self) -> Task | None:
         return _decode_task(self.definition) if self.definition else None
@@ -71,6 +75,37 @@ class AttemptRow(Struct, gc=False):
         if self.started is None or self.ended is None:
             return None
         return max(0.0, self.ended - self.started)
+
+
+class ItemRow(Struct, gc=False):
+    """One place in a batch's list."""
+
+    batch: str
+    input: str
+    task: str | None  # None if it has not become one.
+    seen: bool  # False if only records that are out of reach could say whether it has.
+    raw: bytes
+
+
+class CheckpointRow(Struct, gc=False):
+    id: str
+    task: str
+    attempt: int
+    node: str
+    time: float
+    why: str
+
+
+class DeliveryRow(Struct, gc=False):
+    """A task heard a message: an edge from the record `said` to the record `heard`."""
+
+    topic: str
+    text: str
+    sender: str | None  # None for a person.
+    task: str
+    attempt: int
+    said: str | None  # None if that was in an earlier run, or the run's owner was not read.
+    heard: str
 
 
 class RecordRow(Struct, gc=False):
@@ -103,8 +138,10 @@ class Graph:
             raise schema.damaged(path, "it does not name one run")
         self.run: str = runs[0]
         self.nodes = [
-            Node(node, name, bool(reached))
-            for node, name, reached in self.select("SELECT id, name, reached FROM nodes")
+            Node(node, name, bool(reached), bool(collected))
+            for node, name, reached, collected in self.select(
+                "SELECT id, name, reached, collected FROM nodes"
+            )
         ]
         self.names = Names((node.id, node.name) for node in self.nodes)
         self.gaps = [Gap(*row) for row in self._rows("gaps", Gap)]
@@ -135,7 +172,12 @@ class Graph:
 
     @property
     def empty(self) -> bool:
-        return not list(self.select("SELECT 1 FROM records LIMIT 1"))
+        """Whether there is no sign that the run ever was."""
+        return not (self.collected or list(self.select("SELECT 1 FROM records LIMIT 1")))
+
+    @property
+    def collected(self) -> list[str]:
+        return [node.name for node in self.nodes if node.collected]
 
     @property
     def root(self) -> TaskRow | None:
@@ -149,6 +191,7 @@ class Graph:
         for row in self._rows("tasks", TaskRow, where, *parameters):
             task = TaskRow(*row)
             task.state, task.seen = self._state(task.state), bool(task.seen)
+            task.list_whole = bool(task.list_whole) if task.batch else None
             yield task
 
     def attempts(self) -> dict[str, list[AttemptRow]]:
@@ -160,6 +203,19 @@ class Graph:
             attempt.late = self._state(attempt.late) if attempt.late else None
             by_task.setdefault(attempt.task, []).append(attempt)
         return by_task
+
+    def items(self, batch: str) -> Iterator[ItemRow]:
+        return (ItemRow(*row) for row in self._rows("items", ItemRow, "batch = ?", batch))
+
+    def unstarted(self) -> Iterator[ItemRow]:
+        """The items, of all batches, that are not known to have become tasks."""
+        return (ItemRow(*row) for row in self._rows("items", ItemRow, "task IS NULL"))
+
+    def checkpoints(self) -> Iterator[CheckpointRow]:
+        return (CheckpointRow(*row) for row in self._rows("checkpoints", CheckpointRow))
+
+    def deliveries(self) -> Iterator[DeliveryRow]:
+        return (DeliveryRow(*row) for row in self._rows("deliveries", DeliveryRow))
 
     def _state(self, text: str) -> State:
         try:

@@ -4,12 +4,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from byway.graph.model import Graph, RecordRow, TaskRow
+from byway.graph.speeches import Path
 from byway.protocol.ids import work_digest
 from byway.protocol.messages import Plant, Recall, Remember, Result
 from byway.protocol.records import Settle, decode_body
 from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Outcome, Seed, State, Task
-
-Path = tuple[str, ...]
 
 
 class Part(Struct, gc=False):
@@ -19,6 +18,7 @@ class Part(Struct, gc=False):
     name: str
     state: State
     node: str | None
+    batch: bool = False
     undoes: str = ""
     defined: bool = True  # If not, its key is unknown and its id stands in its path.
 
@@ -55,7 +55,7 @@ class Remains:
                 definition.key if definition else task.id,
             )
         self._paths[task.id] = path
-        part = self.parts[path] = Part(task.id, task.name, task.state, task.node)
+        part = self.parts[path] = Part(task.id, task.name, task.state, task.node, bool(task.batch))
         if definition:
             part.undoes = definition.spec.undoes
             self._digests[task.id] = work_digest(definition.spec)
@@ -79,6 +79,8 @@ class Remains:
         for seed in seeds:
             path = tuple(seed.path)
             part = self.parts.get(path)
+            if seed.value.speech:
+                continue  # The bus is one log, which `bus_seeds` numbers afresh.
             if seed.cell.startswith(TIMER):
                 self._add_timer(path, replace(seed, age=seed.age + self._since(record)))
             elif seed.cell or not part or self._digests.get(part.id) == seed.value.digest:

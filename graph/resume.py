@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from byway.graph.model import Graph
-from byway.graph.remains import Part, Path, Remains
+from byway.graph.remains import Part, Remains
+from byway.graph.speeches import Path, bus_seeds
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import path_id, short
 from byway.protocol.tasks import STEP_DONE, Data, Seed, Spec, State
@@ -25,23 +26,24 @@ class Plan(Struct):
     owner: str  # and the id of its owner.
     spec: Spec
     seeds: list[Seed]
-    needs: list[Need]  # The blobs that the new owner must hold: the seeds' and the root's input.
+    needs: list[Need]  # The blobs that the new owner must hold: the seeds' and the root's own.
+    batches: set[Path]  # These are never reused whole, but item by item.
     finished: bool  # The run succeeded, and nothing in it has to run again.
     doubts: list[str]  # Why work might be repeated unawares. A person must overrule these.
     might_repeat: list[str]
 
     def without(self, blobs: Collection[str]) -> "Plan":
         """The plan once it is known that nobody has these blobs."""
-        if self.spec.stdin.blob in blobs:
+        if any(data.blob in blobs for data in self.spec.blobs):
             raise BywayError(
-                f"no node that is up has the input of run {short(self.run)}",
+                f"no node that is up has the input or sent files of run {short(self.run)}",
                 "start the node that owned it, or delegate the command afresh",
             )
         kept: list[Seed] = []
         dropped: list[Seed] = []
         for seed in self.seeds:
             (dropped if any(data.blob in blobs for data in _blobs(seed)) else kept).append(seed)
-        done = {tuple(seed.path) for seed in kept if not seed.cell}
+        done = {tuple(seed.path) for seed in kept if not seed.cell} - self.batches
         repeats = [
             f"{_seed_name(seed)} succeeded, but no node that is up has its output"
             for seed in dropped
@@ -62,6 +64,11 @@ def plan_resume(
     """`now` is the time on the node `here`. `redo` has ids, or their starts, of tasks in this
     run or in the `earlier` ones that it continues."""
     root = graph.root.defined() if graph.root else None
+    if not root and graph.collected:
+        raise BywayError(
+            f"`byway gc` has taken run {short(graph.run)} on {', '.join(graph.collected)}",
+            "delegate the command afresh",
+        )
     if not root:
         raise BywayError(
             f"no node that is up knows the command of run {short(graph.run)}",
@@ -79,11 +86,13 @@ def plan_resume(
         if not (_within(path, subtrees) or (path, cell) in steps or (not cell and path in reruns))
     ]
     done = {tuple(seed.path) for seed in seeds if not seed.cell}
-    blobs = {data.blob: data for seed in seeds for data in _blobs(seed)}
-    needs = [Need(data, sorted(remains.holders[blob])) for blob, data in blobs.items()]
-    if root.spec.stdin.blob:
+    paths = {*remains.parts, *(path for path, _ in remains.seeds)}
+    seeds += bus_seeds(graph, root.order, paths, lambda path: _within(path, subtrees))
+    blobs = dict.fromkeys(data for seed in seeds for data in _blobs(seed))
+    needs = [Need(data, sorted(remains.holders[data.blob])) for data in blobs]
+    if root.spec.blobs:
         nodes = {node for (node,) in graph.select("SELECT DISTINCT node_id FROM records")}
-        needs.append(Need(root.spec.stdin, sorted({root.owner, *nodes})))
+        needs += [Need(data, sorted({root.owner, *nodes})) for data in root.spec.blobs]
     doubts = [gap.detail for gap in graph.gaps]
     if any(not part.state.final for part in remains.parts.values()):
         doubts.append("some of its tasks are not known to have ended")
@@ -93,6 +102,7 @@ def plan_resume(
         spec=replace(root.spec, key="", detach=False),
         seeds=seeds,
         needs=needs,
+        batches={path for path, part in remains.parts.items() if part.batch},
         finished=() in done and remains.parts[()].state is State.SUCCEEDED,
         doubts=doubts,
         might_repeat=list(_might_repeat(graph, remains, done)),
@@ -151,7 +161,7 @@ def _undone(remains: Remains) -> tuple[set[Path], set[tuple[Path, str]]]:
 
 def _might_repeat(graph: Graph, remains: Remains, done: set[Path]) -> Iterator[str]:
     for path, part in remains.parts.items():
-        if _within(path, done):
+        if part.batch or _within(path, done):
             continue
         where = f" on {part.node}" if part.node else ""
         if not part.state.final:

@@ -13,7 +13,7 @@ from sqlite_utils import Database
 from byway.protocol.errors import BywayError
 
 APPLICATION_ID = 0x42795767  # "ByWg"
-VERSION = 1
+VERSION = 2
 PAGE_BYTES = 16 << 10
 
 _MAGIC = b"SQLite format 3\0"
@@ -22,7 +22,7 @@ _APPLICATION_ID_BYTES = slice(68, 72)
 # The first column of each is its primary key.
 TABLES: dict[str, dict[str, type]] = {
     "run": {"id": str},
-    "nodes": {"id": str, "name": str, "reached": int},
+    "nodes": {"id": str, "name": str, "reached": int, "collected": int},
     "gaps": {"position": int, "kind": str, "node": str, "detail": str},
     "tasks": {
         "position": int,
@@ -43,6 +43,29 @@ TABLES: dict[str, dict[str, type]] = {
         "seen": int,
         "reused": str,
         "definition": bytes,
+        "input": str,
+        "batch": str,
+        "list_whole": int,
+    },
+    "items": {"position": int, "batch": str, "input": str, "task": str, "seen": int, "raw": bytes},
+    "checkpoints": {
+        "position": int,
+        "id": str,
+        "task": str,
+        "attempt": int,
+        "node": str,
+        "time": float,
+        "why": str,
+    },
+    "deliveries": {
+        "position": int,
+        "topic": str,
+        "text": str,
+        "sender": str,
+        "task": str,
+        "attempt": int,
+        "said": str,
+        "heard": str,
     },
     "attempts": {
         "position": int,
@@ -115,6 +138,16 @@ def damaged(path: str, cause: object) -> BywayError:
     return BywayError(f"the gathered file {path} is damaged: {cause}", "gather the run again")
 
 
+def _fill_in(database: Database) -> None:
+    """Show an older file as a current one, in which what was added since is null or empty."""
+    for table, columns in TABLES.items():
+        present = {column.name for column in database.table(table).columns}
+        if present < set(columns):
+            selected = ", ".join(name if name in present else f"NULL AS {name}" for name in columns)
+            source = f"FROM main.{table}" if present else "WHERE 0"
+            database.conn.execute(f"CREATE TEMP VIEW {table} AS SELECT {selected} {source}")
+
+
 def open_gathered(path: str) -> Database:
     if application_of(path) != APPLICATION_ID:
         raise BywayError(
@@ -125,6 +158,8 @@ def open_gathered(path: str) -> Database:
         uri = f"file:{quote(os.fsencode(os.path.abspath(path)))}?mode=ro"
         database = _wrap(sqlite3.connect(uri, uri=True, isolation_level=None))
         (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version < VERSION:
+            _fill_in(database)
     except sqlite3.DatabaseError as error:
         raise damaged(path, error) from None
     if version > VERSION:

@@ -32,6 +32,7 @@ Sink = Callable[[str, list[Record], dict[str, str]], None]
 
 class Source(Protocol):
     reached: set[str]  # The nodes whose records it has given to the end.
+    collected: set[str]  # Those on which `gc` has taken the run.
 
     def read(self, run: str, sink: Sink) -> None: ...
 
@@ -47,6 +48,7 @@ def _pages(read_page: Callable[[int], Page], after: int) -> Iterator[Page]:
 class JournalFile:
     def __init__(self, path: str) -> None:
         self.reached: set[str] = set()
+        self.collected: set[str] = set()
         self.reader = Reader(path)
         self._node, _ = self.reader.identity()
         self._position = 0
@@ -61,6 +63,8 @@ class JournalFile:
         for page in _pages(lambda after: self.reader.page(run, after), self._position):
             sink(self._node, page.records, page.names)
             self._position = page.position
+            if page.collected:
+                self.collected = {self._node}
         self.reached = {self._node}
 
 
@@ -69,6 +73,7 @@ class GatheredFile:
 
     def __init__(self, path: str) -> None:
         self.reached: set[str] = set()
+        self.collected: set[str] = set()
         self._graph = Graph.open(path)
         self._unread = True
         self.run = self._graph.run
@@ -92,6 +97,7 @@ class GatheredFile:
             for node, records in by_node.items():
                 sink(node, records, {})
         self.reached = {node.id for node in self._graph.nodes if node.reached}
+        self.collected = {node.id for node in self._graph.nodes if node.collected}
 
     def _record(self, row: RecordRow) -> Record:
         try:
@@ -131,6 +137,7 @@ class Cluster:
 
     def __init__(self, home: Home) -> None:
         self.reached: set[str] = set()
+        self.collected: set[str] = set()
         self._home = home
         self._positions: dict[str, int] = {}
         self._failed: set[str] = set()  # Not asked again: that would double the wait for them.
@@ -146,6 +153,8 @@ class Cluster:
                 for page in _pages(read_page, self._positions.get(peer.id, 0)):
                     sink(peer.id, page.records, page.names)
                     self._positions[peer.id] = page.position
+                    if page.collected:
+                        self.collected.add(peer.id)
             except NoDaemon:
                 raise
             except BywayError:

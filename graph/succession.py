@@ -1,7 +1,7 @@
 """Carrying out an order to resume, through the local daemon.
 
 A run has one successor, whose id follows from its own. An order goes to the end of that chain,
-so one that is given twice never runs the same work twice.
+so one that is given twice never runs the same work twice, and any step here may be repeated.
 """
 
 import os
@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from byway.client.calls import UnknownId, call, exchange, find_task
@@ -25,11 +26,19 @@ from byway.protocol.ids import ID_CHARS, resumed_id
 from byway.protocol.limits import CHUNK_BYTES
 from byway.protocol.queries import Done, Find, Match, Matches, Pull
 from byway.protocol.requests import Ask, Delegate, Located, Peers, Roster, Sow
-from byway.protocol.tasks import Seed
+from byway.protocol.tasks import Seed, Task
 
 
 def _random_id() -> str:
     return os.urandom(ID_CHARS // 2).hex()
+
+
+class ItemList(Struct):
+    """What a batch was given."""
+
+    run: str
+    items: list[bytes]
+    whole: bool
 
 
 class Succession:
@@ -44,6 +53,7 @@ class Succession:
         self.latest = self._gather(run)
         if self.latest.empty:
             raise UnknownId(text, [node.name for node in self.latest.nodes if not node.reached])
+        self.root = _root_of(self.latest)
         self._here = call(home, Peers(), Roster).peers[0].id
         # Whoever has just answered is alive, whatever the heartbeats have had time to show.
         self._alive = {node.id for node in self.latest.nodes if node.reached}
@@ -63,9 +73,8 @@ class Succession:
 
     def open_match(self) -> Match | None:
         """The latest run, if it resumes another and its owner is still at work on it."""
-        row = self.latest.root
-        root = row.defined() if row and not row.state.final else None
-        if root and root.resumes and root.owner in self._alive:
+        row, root = self.latest.root, self.root
+        if row and not row.state.final and root and root.resumes and root.owner in self._alive:
             return Match(root.id, root.run, root.owner)
         return None
 
@@ -74,6 +83,19 @@ class Succession:
         return plan_resume(
             self.latest, here=self._here, now=time.time(), redo=redo, earlier=self._earlier
         )
+
+    def item_list(self) -> ItemList:
+        """The list of a root that is a batch. A resumed one may have stopped before it had all of
+        its predecessor's, so the search goes back for as long as each list continues the next."""
+        best, root = _item_list(self.latest), self.root
+        while not best.whole and root and root.resumes:
+            with closing(self._gather(root.resumes)) as graph:
+                earlier, root = _item_list(graph), _root_of(graph)
+            if earlier.items[: len(best.items)] == best.items:
+                best = earlier
+            elif best.items[: len(earlier.items)] != earlier.items or earlier.whole:
+                break
+        return best
 
     def finished_match(self, plan: Plan) -> Match | None:
         """The latest run, if there is nothing to do but ask its owner for its output."""
@@ -99,7 +121,7 @@ class Succession:
     def start(self, plan: Plan) -> Match:
         owner = self._new_owner(plan)
         with Connection(self._home) as connection:
-            for seeds in _batches(plan.seeds):
+            for seeds in _portions(plan.seeds):
                 exchange(connection, Sow(_random_id(), plan.run, self._order, owner, seeds), Done)
             request = Delegate(_random_id(), plan.spec, owner, plan.run, self._order)
             return exchange(connection, request, Located).match
@@ -107,8 +129,17 @@ class Succession:
     def overtaken(self, match: Match) -> bool:
         """Whether the owner merged this order into another, whose seeds are the ones that count."""
         with closing(self._gather(match.run)) as graph:
-            root = graph.root.defined() if graph.root else None
+            root = _root_of(graph)
         return root is not None and root.order != self._order
+
+
+def _root_of(graph: Graph) -> Task | None:
+    return graph.root.defined() if graph.root else None
+
+
+def _item_list(graph: Graph) -> ItemList:
+    whole = bool(graph.root and graph.root.list_whole)
+    return ItemList(graph.run, [item.raw for item in graph.items(graph.run)], whole)
 
 
 def _pull(connection: Connection, owner: str, need: Need) -> bool:
@@ -123,15 +154,15 @@ def _pull(connection: Connection, owner: str, need: Need) -> bool:
     return True
 
 
-def _batches(seeds: list[Seed]) -> Iterator[list[Seed]]:
-    batch: list[Seed] = []
+def _portions(seeds: list[Seed]) -> Iterator[list[Seed]]:
+    portion: list[Seed] = []
     room = CHUNK_BYTES
     for seed in seeds:
         size = len(encode(seed))
-        if batch and size > room:
-            yield batch
-            batch, room = [], CHUNK_BYTES
-        batch.append(seed)
+        if portion and size > room:
+            yield portion
+            portion, room = [], CHUNK_BYTES
+        portion.append(seed)
         room -= size
-    if batch:
-        yield batch
+    if portion:
+        yield portion

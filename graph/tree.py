@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from byway.graph.model import AttemptRow, Graph, TaskRow
+from byway.graph.model import AttemptRow, Graph, ItemRow, TaskRow
 from byway.protocol.ids import SHORT_ID_CHARS, short
 from byway.protocol.tasks import State
 from byway.protocol.text import clip, format_duration, printable
 
 CHILDREN_UNFOLDED_MAX = 16  # Beyond this, only some children are shown and the rest are counted.
 CHILDREN_QUIET_SHOWN = 5  # In a fold, children with nothing to tell fill up to this many lines.
+EVENTS_UNFOLDED_MAX = 5  # Of a task's checkpoints, and of what it heard: the latest are shown.
 NAME_CHARS_MAX = 60
 NOTE_CHARS_MAX = 160
 
@@ -34,6 +35,12 @@ class _Branch(Struct, gc=False):
     attempts: list[AttemptRow]
     children: list["_Branch"]
     interest: int = _QUIET  # The highest at or below it.
+    unstarted: list[ItemRow] | None = None
+    events: dict[str, list[str]] | None = None  # Lines about it, by what they are called.
+
+    def add_event(self, plural: str, text: str) -> None:
+        self.events = self.events or {}
+        self.events.setdefault(plural, []).append(clip(printable(text), NOTE_CHARS_MAX))
 
     @property
     def state(self) -> str:
@@ -80,6 +87,7 @@ def _grow(graph: Graph) -> list[_Branch]:
         parent = branches.get(task.parent or "")
         branches[task.id] = branch = _Branch(task, attempts.get(task.id, []), [])
         (parent.children if parent else tops).append(branch)
+    _add_doings(graph, branches)
     for branch in reversed(branches.values()):
         if _COLOURS.get(branch.state, _RED) == _RED:
             branch.interest = _WRONG
@@ -87,6 +95,22 @@ def _grow(graph: Graph) -> list[_Branch]:
             branch.interest = _NOTABLE
         branch.interest = max([branch.interest, *(child.interest for child in branch.children)])
     return tops
+
+
+def _add_doings(graph: Graph, branches: dict[str, _Branch]) -> None:
+    for item in graph.unstarted():
+        if branch := branches.get(item.batch):
+            branch.unstarted = branch.unstarted or []
+            branch.unstarted.append(item)
+    for saved in graph.checkpoints():
+        if branch := branches.get(saved.task):
+            branch.add_event("checkpoints", f"checkpoint {short(saved.id)}: {saved.why}")
+    for delivery in graph.deliveries():
+        if branch := branches.get(delivery.task):
+            sender = short(delivery.sender) if delivery.sender else "outside"
+            again = f" in attempt {delivery.attempt}" if delivery.attempt > 1 else ""
+            text = f"heard {delivery.topic} from {sender}{again}: {delivery.text}"
+            branch.add_event("messages", text)
 
 
 def _walk(tops: list[_Branch], unfold: bool) -> Iterator[_Line]:
@@ -97,8 +121,14 @@ def _walk(tops: list[_Branch], unfold: bool) -> Iterator[_Line]:
         if isinstance(item, str):
             yield _Line(lead + item)
             continue
-        yield from _describe(item, lead, indent + ("│  " if item.children else "   "))
-        below = [*item.children] if unfold else _fold(item.children)
+        below = [*(item.children if unfold else _fold(item.children)), *_unstarted(item, unfold)]
+        margin = indent + ("│  " if below else "   ")
+        yield from _describe(item, lead, margin)
+        for plural, lines in item.events.items() if item.events else ():
+            shown = lines if unfold else lines[-EVENTS_UNFOLDED_MAX:]
+            if hidden := len(lines) - len(shown):
+                yield _Line(f"{margin}… earlier {plural}: {hidden:,}")
+            yield from (_Line(margin + line) for line in shown)
         for index, child in enumerate(reversed(below)):
             twig, trunk = ("├─ ", "│  ") if index else ("└─ ", "   ")
             stack.append((child, indent + twig, indent + trunk))
@@ -115,6 +145,19 @@ def _fold(children: list[_Branch]) -> list[_Branch | str]:
     if deeper := _count([below for child in hidden for below in child.children]):
         summary += f"; below them {_tally(deeper)}"
     return [*(children[index] for index in sorted(ranked[:count])), summary]
+
+
+def _unstarted(branch: _Branch, unfold: bool) -> Iterator[str]:
+    """What a batch's list holds beyond its tasks."""
+    over = branch.task.state.final
+    if items := branch.unstarted:
+        fate = _NOT_SEEN if not items[0].seen else "never started" if over else "not started yet"
+        if unfold:
+            yield from (f"{clip(printable(i.input), NAME_CHARS_MAX)}  [{fate}]" for i in items)
+        else:
+            yield f"… {len(items):,} item{'s' * (len(items) != 1)} {fate}"
+    if branch.task.list_whole is False:
+        yield "… the end of its list was not seen" if over else "… its list has not ended"
 
 
 def _count(branches: list[_Branch]) -> Counter[str]:

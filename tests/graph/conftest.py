@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import sqlite3
 import subprocess
 from contextlib import ExitStack, closing
 
@@ -12,10 +13,10 @@ from byway.graph.merge import merge
 from byway.graph.sources import open_file
 from byway.journal.writer import Journal, Life
 from byway.protocol.codec import encode, kind_of
-from byway.protocol.ids import child_id
-from byway.protocol.messages import Accept, Admit, Offer, Result, Submit
-from byway.protocol.records import Record, Request, Row, Settle, Shelf
-from byway.protocol.tasks import Ancestor, Data, Member, Outcome, Spec, State, Task
+from byway.protocol.ids import child_id, content_digest
+from byway.protocol.messages import Accept, Admit, Feed, Noted, Offer, Refuse, Result, Say, Submit
+from byway.protocol.records import Record, Request, Row, Settle, Shelf, Spawn
+from byway.protocol.tasks import Ancestor, Data, Member, Outcome, Spec, Speech, State, Task
 
 NAMES = ("ash", "birch", "cedar")
 
@@ -142,6 +143,34 @@ class Story:
         task = self.begin(key, parent, on=on, **options)
         self.end(task, state, on=on)
         return task
+
+    def ask(self, kind, task, *, client="ash", refused=False, **fields):
+        """A message to the task's owner that is Noted, or refused."""
+        owner, nonce = self.names[task.owner], id_of(f"nonce {next(self._counter)}")
+        about = self.about(task) | {"nonce": nonce}
+        self.send(client, owner, kind(**about, **fields))
+        self.send(owner, client, Refuse(**about, reason="no") if refused else Noted(**about))
+
+    def feed(self, batch, start, items, **options):
+        self.ask(Feed, batch, start=start, items=[item.encode() for item in items], **options)
+
+    def item(self, batch, item, state="succeeded", *, copy=1, on=None, **fields):
+        task = self.define(f"{item}#{copy}", batch, item=item.encode())
+        self.write("ash", Spawn(**self.about(task), definition=task))
+        self.end(self.start(task, on), state, on=on, **fields)
+        return task
+
+    def say(self, task, text, *, to="", copy=1, sender=None, **options):
+        key = f"{content_digest('news', text.encode(), to)}#{copy}"
+        speech = Speech("news", text.encode(), task.id if sender is None else sender, key, to)
+        self.ask(Say, task, speech=speech, **options)
+
+    def collect(self, node):
+        """What `gc` leaves of the run."""
+        self.commit()
+        with closing(sqlite3.connect(self.folder / node / "journal.db")) as journal, journal:
+            journal.execute("DELETE FROM records")
+        self.shelve(node, Row(Shelf.TOMBSTONES, self.run, encode(self.time)))
 
     def spread(self):
         """Three levels over the three nodes, with one failure."""

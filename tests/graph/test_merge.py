@@ -210,7 +210,7 @@ class Busy:
     def read(self, run, sink):
         self._story.commit()
         self._file.read(run, sink)
-        self.reached = self._file.reached
+        self.reached, self.collected = self._file.reached, self._file.collected
         if self._afterwards:
             self._afterwards.pop(0)()
 

@@ -4,10 +4,10 @@ import pytest
 
 from byway.graph.resume import plan_resume
 from byway.protocol.errors import BywayError
-from byway.protocol.ids import resumed_id, work_digest
+from byway.protocol.ids import content_digest, path_id, resumed_id, work_digest
 from byway.protocol.messages import Plant, Recall, Remember
 from byway.protocol.records import Abandon
-from byway.protocol.tasks import Cell, Seed
+from byway.protocol.tasks import Batch, Cell, Seed
 
 NONCE, ORDER, OTHER_ORDER = "0" * 24, "1" * 24, "2" * 24
 
@@ -175,3 +175,51 @@ def test_a_seed_whose_blob_is_gone_is_dropped_and_named_if_it_would_run(story):
     assert less.doubts and big.id[:8] in less.might_repeat[0]
     with pytest.raises(BywayError, match="has the input"):
         made.without({story.blob("input").blob})
+
+
+def test_a_batch_that_succeeded_does_not_cover_for_an_item_whose_output_is_gone(story):
+    root = story.begin("root", files=[story.blob("tree")])
+    batch = story.submit("all", root, batch=Batch("items"))
+    item = story.item(batch, "a", stdout=story.blob("big"))
+    story.settle(batch)
+    story.end(root, "failed")
+    made = plan(story)
+    assert {need.data for need in made.needs} == {story.blob("big"), story.blob("tree")}
+    assert item.id[:8] in made.without({story.blob("big").blob}).might_repeat[0]
+    with pytest.raises(BywayError, match="sent files"):
+        made.without({story.blob("tree").blob})
+
+
+def test_a_run_that_gc_took_cannot_be_resumed(story):
+    story.leaf("root", None, "failed")
+    story.collect("ash")
+    with pytest.raises(BywayError, match="gc` has taken run"):
+        plan(story)
+
+
+def bus(plan):
+    speeches = {seed.cell: seed.value.speech for seed in plan.seeds if seed.value.speech}
+    return [speeches[f"speech/{number}"] for number in range(len(speeches))]
+
+
+def test_the_bus_is_seeded_in_order_and_readdressed_down_the_chain(story):
+    root = story.begin("root")
+    speaker, hearer = story.leaf("speaker", root), story.leaf("hearer", root, "failed")
+    story.say(speaker, "one", client="birch")
+    story.say(speaker, "refused", refused=True)
+    story.say(hearer, "signal", sender="", to=hearer.id)
+    story.say(speaker, "one")  # A replay.
+    story.say(speaker, "two", to=hearer.id, copy=3)
+    story.end(root, "failed")
+    assert [speech.text for speech in bus(plan(story, redo=[speaker.id]))] == [b"signal"]
+    assert [speech.text for speech in bus(plan(story, redo=[hearer.id]))] == [b"one", b"two"]
+    for _ in range(2):  # The run in between asks for neither task.
+        made = plan(story)
+        story.end(resume(story, made), "failed")
+        sender, to = (path_id(story.run, [key]) for key in ("speaker", "hearer"))
+        assert [(speech.text, speech.sender, speech.to) for speech in bus(made)] == [
+            (b"one", sender, ""),
+            (b"signal", "", to),
+            (b"two", sender, to),
+        ]
+        assert bus(made)[2].key == f"{content_digest('news', b'two', to)}#3"
