@@ -5,6 +5,7 @@ import sys
 from byway.cli import (
     bus,
     checkpoints,
+    completion,
     demo,
     drain,
     durable,
@@ -13,6 +14,7 @@ from byway.cli import (
     resume,
     secrets,
     tasks,
+    top,
     trust,
     via,
 )
@@ -35,6 +37,7 @@ def build_parser() -> Parser:
         trust,
         node,
         tasks,
+        top,
         resume,
         durable,
         bus,
@@ -43,6 +46,7 @@ def build_parser() -> Parser:
         journal,
         drain,
         via,
+        completion,
     ):
         module.register(commands)
     offer_via(commands)

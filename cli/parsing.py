@@ -1,9 +1,10 @@
-"""What the argparse commands share: errors in our form, and the types of their options."""
+"""What the argparse commands share: errors in our form, examples, and their options' types."""
 
 import argparse
 from collections.abc import Callable
 from typing import NoReturn, TypeAlias
 
+from byway.cli.examples import EXAMPLES
 from byway.protocol.errors import BywayError
 from byway.protocol.text import parse_duration
 
@@ -11,6 +12,11 @@ from byway.protocol.text import parse_duration
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BywayError(message, f"see `{self.prog} --help`")
+
+    def format_help(self) -> str:
+        """The examples go past argparse, which would fill them like a paragraph."""
+        lines = "".join(f"  {example}\n" for example in EXAMPLES.get(self.prog, ()))
+        return super().format_help() + (f"\nexamples:\n{lines}" if lines else "")
 
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"

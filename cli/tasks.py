@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from byway.cli.attach import Destination, Screen, cancel, follow
 from byway.cli.parsing import Commands, add_command, add_json, whole_number
+from byway.cli.survey import LISTED_DEFAULT, elapsed, submitted, survey
 from byway.cli.terminal import print_json, print_table, remark
-from byway.client.calls import exchange, find_task, on_every_node
-from byway.client.connection import Connection
+from byway.client.calls import find_task
 from byway.client.session import Session, Watcher
 from byway.files.home import find_home
 from byway.protocol.errors import EXIT_REFUSED, BywayError
 from byway.protocol.ids import short
-from byway.protocol.queries import Listing, ListTasks, Match, TaskReport
-from byway.protocol.requests import Ask, PeerReport
-from byway.protocol.text import clip, format_duration
+from byway.protocol.queries import Match, TaskReport
+from byway.protocol.text import clip
 
 if TYPE_CHECKING:
     from byway.client.connection import Map
 
 ID_HELP = "a task's id, the start of it, or `last`"
-LISTED_DEFAULT = 1000
 NAME_CHARS_MAX = 60
 
 
@@ -66,7 +63,7 @@ def ps(options: Namespace) -> int:
     tasks = _list(options.limit, finished=False)
     if options.all:
         tasks = {**tasks, **_list(options.limit, finished=True)}
-    ordered = sorted(tasks.values(), key=_submitted)
+    ordered = sorted(tasks.values(), key=submitted)
     if options.json:
         print_json(msgspec.to_builtins(ordered))
         return 0
@@ -74,44 +71,19 @@ def ps(options: Namespace) -> int:
     for task in ordered:
         note = task.reason or (f"exit {task.exit_code}" if task.exit_code else "")
         ids, name = [short(task.id), short(task.run)], clip(task.name, NAME_CHARS_MAX)
-        rows.append([*ids, task.state, task.node or "", _elapsed(task), name, note])
+        rows.append([*ids, task.state, task.node or "", elapsed(task), name, note])
     print_table(rows)
     return 0
 
 
-def _submitted(task: TaskReport) -> str:
-    return task.submitted or task.attempts[0].started or ""
-
-
 def _list(limit: int, *, finished: bool) -> dict[str, TaskReport]:
-    def visit(connection: Connection, peer: PeerReport) -> Listing:
-        whole = exchange(connection, Ask(peer.id, ListTasks(finished)), Listing)
-        while whole.next is not None and len(whole.tasks) <= limit:
-            page = exchange(connection, Ask(peer.id, ListTasks(finished, whole.next)), Listing)
-            whole.tasks += page.tasks
-            whole.next = page.next
-        return whole
-
-    answers = on_every_node(find_home(), visit)
-    listings = [listing for _, listing in answers if listing]
-    tasks = {task.id: task for listing in listings for task in listing.guests}
-    tasks.update((task.id, task) for listing in listings for task in listing.tasks)
-    if not finished and (away := [peer.name for peer, listing in answers if listing is None]):
-        remark(f"not seen: the tasks that are owned by {', '.join(away)}")
-    if len(tasks) > limit:
+    found = survey(find_home(), limit, finished=finished)
+    if not finished and found.unreached:
+        remark(f"not seen: the tasks that are owned by {', '.join(found.unreached)}")
+    if found.truncated:
         which = "ended" if finished else "open"
         remark(f"showing {limit} of the {which} tasks", "raise --limit for more")
-    # Running tasks matter most, and after them the newest.
-    ranked = sorted(tasks.values(), key=lambda task: (task.state == "running", _submitted(task)))
-    return {task.id: task for task in ranked[-limit:]}
-
-
-def _elapsed(task: TaskReport) -> str:
-    if not task.attempts or not (started := task.attempts[-1].started):
-        return ""
-    ended = task.attempts[-1].ended
-    end = datetime.fromisoformat(ended) if ended else datetime.now(UTC)
-    return format_duration(max(0.0, (end - datetime.fromisoformat(started)).total_seconds()))
+    return {task.id: task for task in found.tasks}
 
 
 def logs(options: Namespace) -> int:

@@ -4,17 +4,10 @@ import subprocess
 
 import pytest
 
-from lab import Lan, wait_until
+from lab import wait_until
 
 # An item notes that it ran, and fails while a file with its name exists.
 ITEM = 'echo "$BYWAY_ITEM" >> "$0/ran"; echo "from $BYWAY_ITEM"; test ! -e "$0/broken-$BYWAY_ITEM"'
-
-
-@pytest.fixture(scope="module")
-def pair(isolated, tmp_path_factory):
-    with Lan(tmp_path_factory.mktemp("lab")) as lan:
-        lan.cluster(2)
-        yield lan
 
 
 @pytest.fixture

@@ -1,0 +1,61 @@
+"""The examples that end each `--help`, by command. `delegate` keeps its own with its options."""
+
+EXAMPLES: dict[str, list[str]] = {
+    "gather": [
+        "gather last",
+        "gather last --json | jq -r '.tasks[] | select(.state == \"failed\") | .name'",
+        "gather 3f2a -o run.db                 # to keep, or for SQL",
+        "gather 3f2a --from /mnt/birch/byway   # with the journal of a node that is down",
+    ],
+    "byway": [
+        "byway demo",
+        "byway init && byway up && byway invite   # on the first machine",
+        "byway join TOKEN && byway up             # on each of the others",
+        "byway resume --help",
+    ],
+    "byway demo": ["byway demo", "byway demo /tmp/tour"],
+    "byway init": ["byway init", "byway init --name ash"],
+    "byway invite": ["byway invite", "byway invite --uses 5 --expires 1h"],
+    "byway join": ["byway join TOKEN --name birch", "ssh ash byway invite | byway join -"],
+    "byway daemon": [
+        "byway daemon --slots 8 --gpus 1 --label gpu=a10",
+        "byway daemon --discovery none --peer ash.lan   # where multicast is blocked",
+    ],
+    "byway up": ["byway up", "byway up --slots 0   # a laptop, which takes no work"],
+    "byway down": ["byway down"],
+    "byway status": ["byway status", "byway status --json | jq .free"],
+    "byway peers": ["byway peers", "byway peers --wait 3 --timeout 1m"],
+    "byway ps": ["byway ps", "byway ps --all --limit 20"],
+    "byway logs": ["byway logs last", "byway logs -f 3f2a"],
+    "byway wait": ["byway wait last", "byway wait 3f2a --json | jq -r .state"],
+    "byway fetch": ["byway fetch last --out results", "byway fetch 3f2a --patch fix.patch"],
+    "byway cancel": ["byway cancel last", "byway cancel 3f2a --no-wait"],
+    "byway top": ["byway top", "byway top --json | jq -r '.tasks[].reason'"],
+    "byway resume": [
+        "byway resume last",
+        "byway resume 3f2a --redo 9c41 --out results",
+        "byway resume last --each < list.txt   # a batch that stopped before its list ended",
+    ],
+    "byway step": [
+        "byway step stamp -- date +%s   # a retry gets the same answer",
+        "byway step --repeatable build -- make",
+    ],
+    "byway sleep": ["byway sleep 2h"],
+    "byway say": ["byway say best 0.93", "byway say control stop --to 3f2a"],
+    "byway listen": ["byway listen best", "byway listen ready --count 4 --timeout 5m"],
+    "byway checkpoint": ["byway checkpoint -m 'before the rename'"],
+    "byway history": ["byway history", "byway history 3f2a --json"],
+    "byway undo": ["byway undo 7be0"],
+    "byway secret": ["byway secret set GIT_TOKEN --all < token.txt", "byway secret list"],
+    "byway secret set": [
+        "byway secret set GIT_TOKEN   # asks for the value",
+        "byway secret set GIT_TOKEN --on birch < token.txt",
+    ],
+    "byway secret remove": ["byway secret remove GIT_TOKEN --all"],
+    "byway secret list": ["byway secret list"],
+    "byway journal": ["byway journal -f | jq -r .kind"],
+    "byway completion": [
+        "source <(byway completion bash)   # in ~/.bashrc",
+        "source <(byway completion zsh)    # in ~/.zshrc, after compinit",
+    ],
+}

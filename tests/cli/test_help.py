@@ -1,0 +1,66 @@
+"""Every `--help` has examples, and each is a command line that its program takes."""
+
+import argparse
+import re
+import shlex
+
+import pytest
+
+from byway.cli import options
+from byway.cli.examples import EXAMPLES
+from byway.cli.gather import make_parser
+from byway.cli.main import build_parser
+
+EXAMPLES_OPTIONAL = {"gc", "doctor", "revoke", "authority", "drain", "undrain", "service", "relay"}
+
+
+def with_all_below(parser):
+    yield parser
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for below in action.choices.values():
+                yield from with_all_below(below)
+
+
+PARSERS = {parser.prog: parser for parser in [make_parser(), *with_all_below(build_parser())]}
+HELPS = {"delegate": options.help_text()} | {p: one.format_help() for p, one in PARSERS.items()}
+
+
+def commands_in(example):
+    """The words of each simple command of ours, without its redirections."""
+    lexer = shlex.shlex(example, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    commands = [[]]
+    for word in lexer:
+        if re.fullmatch(r"[|&<>();]+", word):
+            commands.append([])
+        else:
+            commands[-1].append(word)
+    return [words for words in commands if words and words[0] in HELPS]
+
+
+def parse(program, *arguments):
+    if program == "delegate":
+        given, command = options.parse(list(arguments))
+        options.check_together(given)
+        assert command
+    elif "--help" not in arguments:
+        PARSERS[program].parse_args(arguments)
+
+
+@pytest.mark.parametrize("name", HELPS)
+def test_help_ends_with_examples_that_parse(name):
+    examples = re.split(r"\n[Ee]xamples:\n", HELPS[name])[1:]
+    if not examples and EXAMPLES_OPTIONAL.intersection(name.split()[1:2]):
+        return
+    assert examples, f"add examples of `{name}` to cli/examples.py"
+    for example in examples[0].splitlines():
+        commands = commands_in(example)
+        assert any(" ".join(words).startswith(name) for words in commands), example
+        assert len(example) <= 100
+        for words in commands:
+            parse(*words)
+
+
+def test_no_example_is_for_a_command_that_is_gone():
+    assert set(EXAMPLES) <= set(PARSERS)
