@@ -24,8 +24,14 @@ class Bus:
         self._post = post
         self._cells = cells
         self._waiting: dict[tuple[str, str], dict[str, None]] = {}  # Nonces, by run and topic.
-        for nonce, listener in self._tables.listeners.open.items():
-            self._park(nonce, listener)
+        for listener in sorted(self._tables.listeners.open.values(), key=lambda x: x.hear.ordinal):
+            self._park(listener.hear.nonce, listener)
+
+    def void(self, node: str | None = None) -> None:
+        """Forget the listeners on this node, or on any: a restore has refused their requests."""
+        for listener in list(self._tables.listeners.open.values()):
+            if node in (None, listener.node):
+                self._drop(listener.hear)
 
     def inherit(self, root: Task, record: str) -> None:
         """A resumed run's bus starts as the old one ended, since finished tasks will not speak."""
@@ -83,9 +89,15 @@ class Bus:
         hear = listener.hear
         key = f"{hear.task}/heard/{hear.ordinal}/{hear.topic}"
         if (number := counts.get(key)) is None:
-            number = self._next_for(hear)
+            # If a later listen has had a message, this one was killed the first time. It must not
+            # take a newer message now, or the replay would hear the two out of order.
+            latest = f"{hear.task}/latest/{hear.topic}"
+            overtaken = hear.ordinal < (counts.get(latest) or 0)
+            number = SILENCE if overtaken else self._next_for(hear)
             patient = listener.give_up_at is None or listener.give_up_at > self._context.now
-            if number == SILENCE and patient:
+            if number != SILENCE:
+                counts.put(latest, hear.ordinal, run=hear.run)
+            elif patient and not overtaken:
                 return
             counts.put(key, number, run=hear.run)
         self._answer(listener, self._said(hear, number))
@@ -100,13 +112,15 @@ class Bus:
                 return number
         return SILENCE
 
-    def _answer(self, listener: Listener, said: Said | None) -> None:
-        hear = listener.hear
+    def _drop(self, hear: Hear) -> None:
         self._tables.listeners.delete(hear.nonce)
         self._context.timers.set(self._review, hear.nonce, None)
         del self._waiting[hear.run, hear.topic][hear.nonce]
         if not self._waiting[hear.run, hear.topic]:
             del self._waiting[hear.run, hear.topic]
+
+    def _answer(self, listener: Listener, said: Said | None) -> None:
+        self._drop(hear := listener.hear)
         heard = Heard(run=hear.run, task=hear.task, attempt=hear.attempt, nonce=hear.nonce)
         heard.speech = said.speech if said else None
         self._post.send(listener.node, heard, listener.record, said.record if said else "")

@@ -50,10 +50,10 @@ class Node:
         self._endings = endings = Endings(context, post)
         self._owner = owner = Owner(context, post, endings, market)
         self._executor = executor = Executor(context, post, endings, market)
-        self._tickets = tickets = Tickets(context, post, executor)
+        self._tickets = tickets = Tickets(context, post, executor, market.slots)
         self.desk = desk = Desk(context, endings, tickets)
         cells = Cells(context, post)
-        bus = Bus(context, post, cells)
+        self._bus = bus = Bus(context, post, cells)
         self._intake = intake = Intake(context, post, endings, owner, cells, bus)
         batches = Batches(context, post, endings, market, owner, intake)
         owner.on_batch_change = batches.on_change
@@ -97,6 +97,7 @@ class Node:
         if restored:
             self._void()
         executor.recover()
+        tickets.on_link_change()
         context.timers.set(self._tick, "", now)
 
     def _void(self) -> None:
@@ -105,6 +106,7 @@ class Node:
         outcome = Outcome(State.LOST, reason=reason, hint="it may have run")
         self._executor.void(outcome)
         self._tickets.void(reason)
+        self._bus.void()
         self._owner.void(outcome)
         for peer in list(self.context.tables.channels.open):
             self._post.reset(peer)
@@ -176,16 +178,19 @@ class Node:
             self._intake.on_peer_restored(peer)
             self._executor.on_peer_restored(peer)
             self._tickets.void(f"{member.name} was restored from a backup", owner=peer)
+            self._bus.void(peer)
         self._post.resend(peer)
         self._endings.ask(peer)
         self.market.on_link_change(peer)
         self._owner.on_link_change(peer)
+        self._tickets.on_link_change()
 
     def _on_peer_down(self, peer: str) -> None:
         if self.context.alive.pop(peer, None):
             self.context.silent_since[peer] = self.context.now
             self.market.on_link_change(peer)
             self._owner.on_link_change(peer)
+            self._tickets.on_link_change()
 
     def _on_exited(self, event: events.Exited) -> None:
         self._tickets.withdraw_all(event.attempt)

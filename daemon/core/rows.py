@@ -100,6 +100,8 @@ class Ticket(Struct, omit_defaults=True):
     listener: str = ""  # The attempt that waits in it for a message.
     answer: Answering | None = None
     answered_at: float = 0.0
+    record: str = ""  # Of the message that it became.
+    caller: str = ""  # The attempt that it came from.
 
 
 class Written(Struct, omit_defaults=True):

@@ -10,7 +10,7 @@ may still have data on it.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from byway.protocol.tasks import Task
 from byway.protocol.traffic import Load
@@ -31,11 +31,12 @@ class Seat:
     gpus: list[int]
     lending: bool = False
     naps: int = 0
+    stalls: set[str] = field(default_factory=set)  # Its requests to unreachable nodes, by nonce.
     exempt: bool = False  # Counted as a sleeper instead of in its lane.
 
     @property
     def idle(self) -> bool:
-        return self.lending or self.naps > 0
+        return self.lending or self.naps > 0 or bool(self.stalls)
 
 
 class Slots:
@@ -121,6 +122,12 @@ class Slots:
             self._count(seat, -1)
             seat.naps += 1 if asleep else -1
             seat.exempt = seat.naps > 0 and self._sleepers < SLEEPERS_MAX
+            self._count(seat, +1)
+
+    def stall(self, attempt: str, nonce: str, stalled: bool) -> None:
+        if seat := self._seats.get(attempt):
+            self._count(seat, -1)
+            (seat.stalls.add if stalled else seat.stalls.discard)(nonce)
             self._count(seat, +1)
 
     def want(self, owner: str, slots: int) -> None:

@@ -9,6 +9,7 @@ from byway.daemon.core.events import Called, Respond
 from byway.daemon.core.executor import Executor
 from byway.daemon.core.post import Post, aged
 from byway.daemon.core.rows import Hosted, Ticket
+from byway.daemon.core.slots import Slots
 from byway.protocol.codec import kind_of
 from byway.protocol.messages import Answering, Hear, Heard, Message, Refuse, Submit, Unhear
 from byway.protocol.queries import Match
@@ -16,10 +17,11 @@ from byway.protocol.records import Request
 
 
 class Tickets:
-    def __init__(self, context: Context, post: Post, executor: Executor) -> None:
+    def __init__(self, context: Context, post: Post, executor: Executor, slots: Slots) -> None:
         self._context = context
         self._post = post
         self._executor = executor
+        self._slots = slots
         self._table = context.tables.tickets
 
     def repeat(self, nonce: str) -> bool:
@@ -37,7 +39,7 @@ class Tickets:
 
     def forward(self, call: Called, caller: Hosted | None, node: str, message: Message) -> None:
         """Send the request on as this message."""
-        ticket = Ticket(Match(message.task, message.run, node))
+        ticket = Ticket(Match(message.task, message.run, node), caller=caller.id if caller else "")
         self.receive(call, ticket.match, caller)
         if isinstance(message, Submit) and caller:
             ticket.lender = caller.id
@@ -46,8 +48,18 @@ class Tickets:
             ticket.user = call.user
         elif isinstance(message, Hear) and caller:
             ticket.listener = caller.id
+        ticket.record = self._post.send(node, message)
         self._table.put(call.nonce, ticket, is_open=True)
-        self._post.send(node, message)
+        self._note_stall(call.nonce, ticket)
+
+    def on_link_change(self) -> None:
+        for nonce, ticket in self._table.open.items():
+            self._note_stall(nonce, ticket)
+
+    def _note_stall(self, nonce: str, ticket: Ticket) -> None:
+        """An attempt that waits for a dead node must not keep others' tasks off this one."""
+        stalled = not (ticket.answer or self._context.reachable(ticket.match.owner))
+        self._slots.stall(ticket.caller, nonce, stalled)
 
     def on_answer(self, node: str, answer: Answering) -> None:
         ticket = self._table.open.get(answer.nonce)
@@ -55,6 +67,7 @@ class Tickets:
             return
         ticket.answer, ticket.answered_at = answer, self._context.now
         self._table.put(answer.nonce, ticket)
+        self._note_stall(answer.nonce, ticket)
         if isinstance(answer, Refuse):
             self._executor.count_child(ticket.lender, -1)
         elif isinstance(answer, Heard):
@@ -78,8 +91,8 @@ class Tickets:
 
     def withdraw(self, nonce: str) -> None:
         if (ticket := self._table.open.get(nonce)) and ticket.listener:
-            match = ticket.match
-            self._post.send(match.owner, Unhear(run=match.run, task=match.task, nonce=nonce))
+            unhear = Unhear(run=ticket.match.run, task=ticket.match.task, nonce=nonce)
+            self._post.send(ticket.match.owner, unhear, ticket.record)
 
     def withdraw_all(self, attempt: str) -> None:
         for nonce, ticket in self._table.open.items():

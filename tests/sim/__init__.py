@@ -2,6 +2,6 @@
 
     World(seed).run()  # Raises Broken, or gives a count of what happened.
 
-programs.py says what runs and faults.py what goes wrong. agenda, machine, daemon, network, worker
-and clients stand in for the real thing. The judges, in judges/, watch from the outside.
+author.py and people.py say what runs, and faults.py what goes wrong. agenda, machine, daemon,
+network, worker and clients stand in for the real thing. The judges, in judges/, watch from outside.
 """

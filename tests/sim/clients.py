@@ -1,16 +1,16 @@
-"""`delegate`, `byway step`, `sleep` and `cancel`, with what service.py does for each.
+"""`delegate`, `step`, `sleep`, `say`, `listen` and `cancel`, with what service.py does for each.
 
 Like the real ones, they send a request again under the same nonce until it is answered.
 """
 
-from byway.daemon.core.events import Called, Delivered, Napping
+from byway.daemon.core.events import Called, Delivered, Left, Napping
 from byway.daemon.core.rows import Owned
 from byway.protocol.codec import Decoder
-from byway.protocol.messages import Recall, Refuse
+from byway.protocol.messages import Heard, Noted, Recall, Refuse
 from byway.protocol.queries import Match
 from byway.protocol.records import Shelf
-from byway.protocol.requests import Cancel, Delegate, Keep
-from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Outcome, State
+from byway.protocol.requests import Cancel, Delegate, Keep, Listen, Speak, Supply
+from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Outcome, Speech, State
 from sim.agenda import Flag
 
 PAUSE_SECONDS = 0.4
@@ -27,10 +27,25 @@ class Client:
         self.worker = worker
         self.world = machine.world
         self._napping_at = None
+        self._listening = None  # The nonce.
+        self._calls = 0
+        self._subprocesses = []
+
+    @property
+    def waiting(self):
+        return self.scope.alive and (self._calls > 0 or any(p.waiting for p in self._subprocesses))
+
+    def subprocess(self):
+        self._subprocesses.append(client := Client(self.machine, self.scope.inner(), self.worker))
+        return client
 
     def kill(self):
         self.scope.close()
+        if self._listening and self._napping_at:
+            self._napping_at.post(Left(self._listening))
         self._end_nap()
+        for client in self._subprocesses:
+            client.kill()
 
     def _call(self, request, nonce=None):
         """Gives the Respond, or None to a task that its daemon has disowned."""
@@ -40,7 +55,14 @@ class Client:
             daemon = self.machine.daemon
             if self.machine.serving and not (is_child and daemon.disk_state() != "ok"):
                 call = Called(nonce or self.world.new_id(), request, "user", caller)
-                if response := (yield daemon.call(call)):
+                if self._listening:
+                    self._begin_nap(daemon)
+                self._calls += 1
+                response = yield daemon.call(call)
+                self._calls -= 1
+                if self._listening:
+                    self._end_nap()
+                if response:
                     return response
                 self.world.tally["path: request sent again"] += 1
             yield PAUSE_SECONDS
@@ -56,7 +78,42 @@ class Client:
             return None
         match = Match(response.answer.task, response.answer.run, response.owner)
         self.world.tell("admitted", self.worker, program, match)
+        if program.items and not (yield from self._supply(match, program.items)):
+            return None
         return None if program.spec.detach else (yield from self._watch(match))
+
+    def _supply(self, match, items):
+        """In pieces that differ each time, as from a pipe. Gives False if it was refused."""
+        world, start = self.world, 0
+        world.tell("feeding", self, match)
+        while True:
+            piece, nonce = (
+                items[start : start + world.random.randint(1, len(items))],
+                world.new_id(),
+            )
+            response = yield from self._call(Supply(nonce, match, start, piece, not piece), nonce)
+            answer = response and response.answer
+            start += len(piece)
+            world.tell("fed", self, match, start, not piece, answer)
+            if not isinstance(answer, Noted) or answer.enough or not piece:
+                return isinstance(answer, Noted)
+            yield world.random.choice((0.0, 0.1, 1.0))
+
+    def say(self, topic, text, to=None):
+        """A task speaks to its run, and a person to the task with this story."""
+        nonce, speech = self.world.new_id(), Speech(topic, text)
+        match = to and Match(to.match.task, to.match.run, list(to.line())[-1].match.owner)
+        self.world.tell("saying", self.worker, speech, to)
+        response = yield from self._call(Speak(nonce, speech, match), nonce)
+        if response and isinstance(response.answer, Noted):
+            self.world.tell("said", self.worker, speech, to)
+
+    def listen(self, topic, timeout):
+        self._listening = nonce = self.world.new_id()
+        self.world.tell("listening", self, topic, timeout)
+        response = yield from self._call(Listen(nonce, topic, timeout), nonce)
+        if response and isinstance(response.answer, Heard):
+            self.world.tell("heard", self, topic, response.answer.speech)
 
     def _watch(self, match):
         owner = self.world.machines[match.owner]
@@ -106,12 +163,15 @@ class Client:
             if not self.machine.serving:
                 yield PAUSE_SECONDS
                 continue
-            self._napping_at = daemon = self.machine.daemon
-            daemon.post(Napping(self.worker.attempt, asleep=True))
+            self._begin_nap(daemon := self.machine.daemon)
             daemon.connections.append(over := Flag())
             self.scope.later(due - agenda.now, over.set)
             yield over
             self._end_nap()
+
+    def _begin_nap(self, daemon):
+        self._napping_at = daemon
+        daemon.post(Napping(self.worker.attempt, asleep=True))
 
     def _end_nap(self):
         daemon, self._napping_at = self._napping_at, None

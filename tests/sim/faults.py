@@ -21,6 +21,7 @@ class Storm:
             *(self.crash, self.crash_in_a_step, self.reboot, self.kill_worker, self.suspend),
             *(self.partition, self.one_way_partition, self.flap, self.bad_network),
             *(self.clock_jump, self.full_disk, self.restore),
+            *(self.broken_node, self.secret_removed),
         ]
 
     def run(self):
@@ -185,6 +186,19 @@ class Storm:
         self._note(f"{room} disk", machine)
         yield self._a_while()
         machine.disk.room = "ok"
+
+    def broken_node(self, machine):
+        self._note("every program fails", machine)
+        machine.broken = True
+        yield self._a_while()
+        machine.broken = False
+
+    def secret_removed(self, machine):
+        if names := machine.secrets:
+            self._note("secret removed", machine)
+            machine.set_secrets([])
+            yield self._a_while(self._random.choice((0.5, 4.0, 7.0)))
+            machine.set_secrets(names)
 
     def restore(self, machine):
         if self._random.random() < 0.5:

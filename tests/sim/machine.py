@@ -1,9 +1,13 @@
 """A host: what outlasts its daemon, which is its disk, its clocks and its workers."""
 
+from byway.daemon.core.events import SecretsChanged
 from byway.protocol.records import Shelf
 from byway.protocol.tasks import Member
 from sim.agenda import Scope
 from sim.daemon import Daemon
+
+GIB = 1 << 30
+SECRET = "TOKEN"
 
 
 class Disk:
@@ -43,6 +47,10 @@ class Machine:
         self.name = name
         self.slots = slots
         self.labels = labels
+        self.gpus = world.random.choice((0, 1, 1, 2, 2, 2))
+        self.memory = world.random.choice((2, 3, 3, 4)) * GIB
+        self.secrets = [SECRET] if world.random.random() < 0.6 else []
+        self.broken = False  # Every program fails at once.
         self.disk = Disk()
         self.epoch = None  # Until a life commits one. A restore takes it away again.
         self.restored = False
@@ -70,7 +78,27 @@ class Machine:
         if not self.boot.alive:
             self.boot = Scope(self.world.agenda, self)
         epoch = self.epoch or self.world.new_id()[:6]
-        self.daemon = Daemon(self, Member(self.id, self.name, epoch, self.slots, self.labels))
+        member = Member(self.id, self.name, epoch, self.slots, self.labels)
+        member.gpus, member.memory, member.secrets = self.gpus, self.memory, self.secrets
+        self.daemon = Daemon(self, member)
+
+    def set_secrets(self, names):
+        self.secrets = names
+        self.world.tell("secrets_set", self)
+        if self.daemon:
+            self.daemon.post(SecretsChanged(self.world.new_id(), names))
+
+    def suits(self, spec):
+        return (
+            spec.on in ("", self.name)
+            and spec.where.items() <= self.labels.items()
+            and spec.slots <= self.slots
+            and spec.gpus <= self.gpus
+            and spec.memory <= self.memory
+        )
+
+    def has_secrets(self, spec):
+        return all(name in self.secrets for name in spec.secrets)
 
     def crash(self):
         if daemon := self.daemon:

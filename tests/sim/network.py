@@ -3,6 +3,7 @@
 It is worse than TCP, since a live link may lose, double and reorder what it carries.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -102,6 +103,6 @@ class Network:
         near.other, far.other = far, near
         self._world.tell("link_up", one, other)
         for end in (near, far):
-            member = end.other.daemon.member
+            member = copy(end.other.daemon.member)
             end.daemon.links[member.id] = end
             end.daemon.post(PeerUp(member))

@@ -3,21 +3,28 @@
 import pytest
 from msgspec.structs import replace
 
-from byway.daemon.core import owner, slots
+from byway.daemon.core import batches, intake, owner, slots
 from byway.daemon.core.backlog import Backlog
+from byway.daemon.core.batches import Batches
+from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
 from byway.daemon.core.desk import Desk
 from byway.daemon.core.endings import Endings
+from byway.daemon.core.events import Napping
 from byway.daemon.core.intake import Intake
 from byway.daemon.core.lifecycle import RETRIED
 from byway.daemon.core.node import Node
 from byway.daemon.core.owner import Owner
+from byway.daemon.core.placement import Need
 from byway.daemon.core.post import Post
+from byway.protocol.messages import Unhear
 from byway.protocol.tasks import Ancestor
+from sim.daemon import Daemon
 from sim.judges.facts import Broken
+from sim.programs import Sleep
 from sim.world import World
 
-SEEDS_MAX = 1000
+SEEDS_MAX = 3000
 BUGS = []
 
 
@@ -160,6 +167,151 @@ def no_cap_on_a_lane(patch):
 @breaks(10)
 def waiting_for_a_dead_executor_for_ever(patch):
     patch(Owner, "_patience", lambda self, task, current: (None, ""))
+
+
+@breaks(8)
+def withdrawing_a_listener_without_a_cause(patch):
+    send = Post.send
+
+    def send_uncaused(self, node, message, *causes):
+        return send(self, node, message, *(() if isinstance(message, Unhear) else causes))
+
+    patch(Post, "send", send_uncaused)
+
+
+@breaks("batches")
+def listing_an_item_again_when_it_is_fed_again(patch):
+    on_feed = Batches.on_feed
+
+    def append_all(self, node, feed):
+        batch = self._tables.tasks.get(feed.task)
+        on_feed(self, node, replace(feed, start=batch.tally.fed) if batch else feed)
+
+    patch(Batches, "on_feed", append_all)
+
+
+def _ignoring(patch, **options):
+    parts = batches._parts
+    patch(batches, "_parts", lambda batch: (replace(parts(batch)[0], **options), batch.tally))
+
+
+@breaks("batches")
+def ignoring_jobs(patch):
+    _ignoring(patch, jobs=None)
+
+
+@breaks("batches", 5)
+def ignoring_fail_fast(patch):
+    _ignoring(patch, fail_fast=False)
+
+
+@breaks("batches")
+def ending_a_batch_before_its_list_is_complete(patch):
+    list_items = Batches._list
+    patch(
+        Batches, "_list", lambda self, batch, items, last: list_items(self, batch, items, last=True)
+    )
+
+
+@breaks("batches")
+def overlooking_a_failed_item(patch):
+    outcome = batches._outcome
+    patch(batches, "_outcome", lambda batch, tally: outcome(batch, replace(tally, unsuccessful=0)))
+
+
+@breaks("the bus")
+def saying_it_again_on_a_retry(patch):
+    on_say = Bus.on_say
+
+    def say_anew(self, node, say):
+        on_say(self, node, replace(say, speech=replace(say.speech, key=say.nonce)))
+
+    patch(Bus, "on_say", say_anew)
+
+
+@breaks("the bus")
+def hearing_afresh_on_a_retry(patch):
+    on_hear = Bus.on_hear
+
+    def hear_anew(self, node, hear):
+        on_hear(self, node, replace(hear, ordinal=100 * hear.attempt + hear.ordinal))
+
+    patch(Bus, "on_hear", hear_anew)
+
+
+@breaks("the bus")
+def giving_a_late_listener_only_what_is_new(patch):
+    next_for = Bus._next_for
+
+    def skip_the_past(self, hear):
+        if self._tables.counts.get(key := f"{hear.task}/passed/{hear.topic}") is None:
+            self._tables.counts.put(key, self._length(hear.run, hear.topic))
+        return next_for(self, hear)
+
+    patch(Bus, "_next_for", skip_the_past)
+
+
+@breaks("the bus")
+def letting_anyone_hear_a_signal(patch):
+    append = Bus._append
+    patch(
+        Bus,
+        "_append",
+        lambda self, run, speech, record: append(self, run, replace(speech, to=""), record),
+    )
+
+
+@breaks(7, 10)
+def a_listener_keeping_its_slot(patch):
+    post = Daemon.post
+
+    def post_all_but_naps(self, event):
+        worker = isinstance(event, Napping) and self.machine.workers.get(event.attempt)
+        if not worker or any(isinstance(action, Sleep) for action in worker.program.actions):
+            post(self, event)
+
+    patch(Daemon, "post", post_all_but_naps)
+
+
+@breaks("GPUs")
+def always_giving_the_first_gpus(patch):
+    patch(slots.Slots, "pick_gpus", lambda self, task: list(range(task.spec.gpus)))
+
+
+@breaks("GPUs")
+def lending_a_gpu_to_anyone(patch):
+    count = slots.Slots._count
+
+    def count_and_let_go(self, seat, sign):
+        count(self, seat, sign)
+        if seat.idle:
+            for holders in self._holders_beside(seat):
+                holders.remove(seat)
+            seat.gpus = []
+
+    patch(slots.Slots, "_count", count_and_let_go)
+
+
+@breaks("memory")
+def reserving_no_memory(patch):
+    load_for = slots.Slots.load_for
+    patch(
+        slots.Slots,
+        "load_for",
+        lambda self, *who, **how: replace(load_for(self, *who, **how), memory=self._memory),
+    )
+
+
+@breaks("secrets")
+def placing_without_regard_to_secrets(patch):
+    need_of = Need.of
+    patch(Need, "of", lambda spec: need_of(spec)._replace(secrets=()))
+
+
+@breaks("placement")
+def refusing_what_only_a_peer_could_run(patch):
+    impossible = intake.impossible
+    patch(intake, "impossible", lambda need, members: impossible(need, members[:1]))
 
 
 def first_breach():

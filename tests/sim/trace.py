@@ -41,7 +41,10 @@ class Trace:
 
     def __str__(self):
         world = self._world
-        cast = [f"{m.name}: {m.slots} slots {m.labels or ''}" for m in world.machines.values()]
+        cast = [
+            f"{m.name}: {m.slots} slots, {m.gpus} GPUs, {m.memory} bytes, {m.labels}, {m.secrets}"
+            for m in world.machines.values()
+        ]
         return "\n".join([*cast, *map(_listing, world.programs.values()), *self.lines])
 
     def _say(self, machine, text):
@@ -98,7 +101,7 @@ class Trace:
         self._say(machine, f"loses {peer.name}")
 
     def on_started(self, worker):
-        self._by(worker, "STARTS")
+        self._by(worker, f"STARTS on GPUs {worker.gpus}" if worker.gpus else "STARTS")
 
     def on_termed(self, worker):
         self._by(worker, f"gets TERM {worker.overdue}")
@@ -108,6 +111,13 @@ class Trace:
 
     def on_stepped(self, worker, key):
         self._by(worker, f"runs its {key}")
+
+    def on_said(self, worker, speech, to):
+        self._by(worker, f"has said {speech.text} on {speech.topic}{f' to {to}' if to else ''}")
+
+    def on_heard(self, client, topic, speech):
+        what = f"{speech.text} from {self._task(speech.sender)}" if speech else "nothing"
+        self._by(client.worker, f"hears {what} on {topic}")
 
     def on_admitted(self, worker, program, match):
         self._by(worker, f"is given {self._task(match.task)}")

@@ -14,7 +14,8 @@ class Worker:
         self.task = start.definition
         self.number = start.number
         self.attempt = attempt_id(self.task.id, start.number)
-        self.program = world.programs[self.task.spec.argv[0]]
+        self.program = world.program_of(self.task.spec)
+        self.gpus = start.gpus
         self.deadline = None if start.deadline is None else start.deadline - machine.clock_offset
         self.outcome = None
         self.stopped = None  # The state that a TERM has given it.
@@ -39,6 +40,11 @@ class Worker:
             self._exit((yield from script(client)))
 
         client.scope.spawn(main())
+
+    @property
+    def waiting(self):
+        """Whether one of its processes has a request that is not answered yet."""
+        return self._client.waiting
 
     def _time_out(self, reason):
         if not self.stopped:

@@ -7,15 +7,19 @@ from byway.protocol.tasks import Spec
 from sim.agenda import Agenda, Scope
 from sim.clients import Client
 from sim.faults import Storm
+from sim.judges.batches import Batches
+from sim.judges.bus import Bus
 from sim.judges.causes import Causes
 from sim.judges.facts import Broken, Facts
 from sim.judges.limits import Limits
 from sim.judges.once import Once
 from sim.judges.progress import Progress
+from sim.judges.resources import Resources
 from sim.judges.stopping import Stopping
 from sim.machine import Machine
 from sim.network import Network
-from sim.programs import SUBMITTING_SECONDS, Program, people
+from sim.people import SUBMITTING_SECONDS, people
+from sim.programs import Program
 from sim.trace import Tally, Trace
 
 NAMES = ("ash", "birch", "cedar", "dogwood")
@@ -46,10 +50,13 @@ class World:
         self.facts = Facts(self)
         self.trace = Trace(self) if trace else None
         self.stopping = Stopping(self)
+        self.batches = Batches(self)
+        self.resources = Resources(self)
         self._progress = Progress(self)
         self._listeners = defaultdict(list)
         self._scripts = []
         judges = (Causes(self), self.stopping, Once(self), Limits(self), self._progress)
+        judges += (self.batches, Bus(self), self.resources)
         for listener in (self.trace, self.facts, Tally(self), *judges):
             for name in dir(listener):
                 if name.startswith("on_"):
@@ -62,6 +69,10 @@ class World:
         name = b"p%d" % len(self.programs)
         self.programs[name] = program = Program(Spec([name], **options), list(actions))
         return program
+
+    def program_of(self, spec):
+        program = self.programs[spec.argv[0]]
+        return program if spec.item is None else program.each[spec.item]
 
     def tell(self, what, *particulars):
         """Calls `on_WHAT` of everyone who has one."""
@@ -89,6 +100,9 @@ class World:
         self.tell("at_rest")
         return self.tally
 
+    def wait(self, seconds):
+        self.agenda.run(until=self.agenda.now + seconds)
+
     def begin(self, machine, script, arguments):
         if machine.boot.alive:
             client = Client(machine, machine.boot.inner())
@@ -96,10 +110,11 @@ class World:
 
     def _come_to_rest(self, not_before):
         while True:
-            self.agenda.run(until=self.agenda.now + SWEEP_SECONDS)
+            self.wait(SWEEP_SECONDS)
             self.tell("sweep")
             if self.agenda.now < not_before:
                 continue
+            self._cancel_unfed_batches()
             waiting = any(client.scope.alive and not done.is_set for client, done in self._scripts)
             unrest = self._progress.unrest() or (waiting and "a client is still waiting")
             if not unrest:
@@ -107,9 +122,15 @@ class World:
             if self.agenda.now > SECONDS_MAX:
                 raise Broken(7, f"the cluster never came to rest: {unrest}")
 
+    def _cancel_unfed_batches(self):
+        """A batch waits for the rest of its list for ever, even if its client has died."""
+        for batch in self.batches.unfed() if self.facts.calm else ():
+            self.begin(batch.owner, Client.cancel, (batch.match,))
+
     def _use_every_slot(self):
         """A leak in anyone's accounts would keep one of these from starting."""
         machines = list(self.machines.values())
         for machine in (machine for machine in machines if machine.slots):
-            program = self.program(on=machine.name, slots=machine.slots)
+            everything = {name: getattr(machine, name) for name in ("slots", "gpus", "memory")}
+            program = self.program(on=machine.name, secrets=machine.secrets, **everything)
             self.begin(self.random.choice(machines), Client.delegate, (program,))

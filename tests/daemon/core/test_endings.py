@@ -1,25 +1,8 @@
 """Rare ways to miss the news of an end, staged step by step in the simulator's world."""
 
-import pytest
-
 from byway.protocol.messages import Result
 from sim.clients import Client
 from sim.programs import Fork, Work
-from sim.world import World
-
-
-@pytest.fixture
-def world():
-    world = World(seed=0, slots=(1, 1, 1))
-    world.fault_free = False
-    for machine in world.machines.values():
-        machine.start()
-    wait(world, 1)
-    return world
-
-
-def wait(world, seconds):
-    world.agenda.run(until=world.agenda.now + seconds)
 
 
 def test_a_child_stops_though_its_parents_host_dies_as_it_reports_the_result(world):
@@ -27,7 +10,7 @@ def test_a_child_stops_though_its_parents_host_dies_as_it_reports_the_result(wor
     child = world.program([Work(1000)], on="cedar")
     parent = world.program([Fork([child], wait=False), Work(2)], on="birch")
     world.begin(ash, Client.delegate, (parent,))
-    wait(world, 1)
+    world.wait(1)
     assert [worker.program for worker in world.facts.running] == [parent, child]
     send = world.network.send
 
@@ -38,21 +21,21 @@ def test_a_child_stops_though_its_parents_host_dies_as_it_reports_the_result(wor
 
     world.network.cuts.append((birch, cedar))
     world.network.send = send_until_the_result
-    wait(world, 10)
+    world.wait(10)
     assert not world.facts.running
 
 
 def test_a_cancel_that_a_backup_holds_is_passed_on_after_the_restore(world):
     ash, birch, cedar = world.machines.values()
     world.begin(birch, Client.delegate, (world.program([Work(1000)], on="birch"),))
-    wait(world, 1)
+    world.wait(1)
     (task,) = world.facts.tasks.values()
     world.network.cuts += [(ash, birch), (ash, cedar)]
     world.begin(ash, Client.cancel, (task.match,))
-    wait(world, 1)
+    world.wait(1)
     assert world.facts.running
     ash.restore(ash.disk.copy())
     world.network.cuts.clear()
     ash.start()
-    wait(world, 10)
+    world.wait(10)
     assert task.outcome and task.outcome.state == "cancelled"

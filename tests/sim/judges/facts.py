@@ -12,7 +12,9 @@ TRANSIT_SECONDS = 1.0  # What a remainder can gain on its ways over the network.
 
 class Broken(AssertionError):
     def __init__(self, promise, how):
-        super().__init__(f"promise {promise} is broken: {how}")
+        """`promise` is its number, or the name of a feature that makes promises of its own."""
+        name = f"promise {promise}" if isinstance(promise, int) else f"a rule of {promise}"
+        super().__init__(f"{name} is broken: {how}")
         self.promise = promise
 
 
@@ -40,6 +42,11 @@ class Story:
         spec = self.spec
         usual = 30.0 if spec.retries and spec.retry_on != "failure" else 3600.0
         return usual if spec.lost_after is None else spec.lost_after
+
+    @property
+    def batch(self):
+        """The batch of which it is an item, if any."""
+        return self.parent if self.parent and self.parent.spec.batch else None
 
     def line(self):
         """Itself, and then each task above it."""
@@ -91,10 +98,10 @@ class Facts:
     def on_decided(self, machine, records):
         world = self._world
         for record in records:
-            if record.kind != "submit":
+            if record.kind not in ("submit", "spawn"):
                 continue
             definition = decode_body(record.body).definition
-            program = world.programs[definition.spec.argv[0]]
+            program = world.program_of(definition.spec)
             if record.task in self.tasks:
                 continue
             match = Match(record.task, record.run, definition.owner)
@@ -107,7 +114,8 @@ class Facts:
             task = self.tasks.get(record.task)
             if task is None or machine is not task.owner:
                 continue
-            if record.kind == "admit" and record.direction != "in" and task.created_at is None:
+            created = record.kind in ("admit", "spawn") and record.direction != "in"
+            if created and task.created_at is None:
                 task.created_at = now
             elif record.kind == "settle":
                 if task.outcome and record.run not in self.rolled_back:

@@ -75,7 +75,7 @@ class Once:
 
     def on_settled(self, task):
         outcome = task.outcome
-        if outcome.state in (State.SUCCEEDED, State.FAILED):
+        if outcome.state in (State.SUCCEEDED, State.FAILED) and not task.spec.batch:
             if outcome not in self._exits[task.match.task]:
                 raise Broken(1, f"{task} {outcome.state}, but none of its attempts did")
         elif outcome.state is State.REFUSED and task.workers and self._whole(task.match.run):

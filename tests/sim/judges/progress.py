@@ -6,10 +6,9 @@ attempt or counts a limit above it.
 
 from byway.protocol.records import Shelf
 from sim.judges.facts import Broken
-from sim.judges.limits import ATTEMPTS_PER_SLOT_MAX
 
 IDLE_SECONDS_MAX = 4.0  # More than the longest back-off, or a stale Load and a tick.
-WORK_SHELVES = (Shelf.TASKS, Shelf.ATTEMPTS, Shelf.TICKETS, Shelf.OUTBOX)
+WORK_SHELVES = (Shelf.TASKS, Shelf.ATTEMPTS, Shelf.TICKETS, Shelf.OUTBOX, Shelf.LISTENERS)
 
 
 class Progress:
@@ -18,18 +17,21 @@ class Progress:
         self._facts = world.facts
         self._open = {}  # Tasks that an owner has durably taken, and since when each is idle.
         self._offered_to = {}
-        self._children = {}  # By worker.
-        self._asleep_until = {}
+        self._answered = set()  # Tasks whose latest attempt has been declined, or has ended.
 
     def on_committed(self, machine, records):
         for record in records:
+            if record.kind in ("decline", "result") and record.direction == "in":
+                self._answered.add(record.task)
             if record.direction == "in":
                 continue
-            if record.kind in ("admit", "charge"):
+            if record.kind in ("admit", "spawn", "charge"):
                 task = self._facts.tasks[record.task]
-                if not task.outcome:
+                # A parent that a restore erased may run again, and give its child another owner.
+                if not task.outcome and machine is task.owner:
                     self._open.setdefault(task, None)
             elif record.kind == "offer":
+                self._answered.discard(record.task)
                 self._offered_to[record.task] = self._world.machines[record.peer or machine.id]
             elif record.kind == "abandon":
                 self._offered_to.pop(record.task, None)
@@ -39,12 +41,6 @@ class Progress:
 
     def on_restored(self, machine, erased):
         self._open = {t: None for t in self._open if t.match.task not in self._facts.forgotten}
-
-    def on_admitted(self, worker, program, match):
-        self._children.setdefault(worker, []).append(self._facts.tasks[match.task])
-
-    def on_slept(self, worker, key, due):
-        self._asleep_until[worker] = due
 
     def on_started(self, worker):
         if (task := self._facts.tasks[worker.task.id]) in self._open:
@@ -68,22 +64,13 @@ class Progress:
             if any(t.owner is down for t in task.line() if t is task or t.spec.max_tasks):
                 return True
             if self._offered_to.get(task.match.task) is down:
-                return self._world.agenda.now < facts.calm_from + task.lost_after
+                patient = self._world.agenda.now < facts.calm_from + task.lost_after
+                if patient or task.match.task not in self._answered:
+                    return patient
+        if task.spec.batch:
+            return self._world.batches.has_reason_to_wait(task)
         machines = self._world.machines.values()
-        return not any(self._has_room(m, task) for m in machines if m is not down)
-
-    def _has_room(self, machine, task):
-        spec, depth = task.spec, len(list(task.line())) - 1
-        if spec.on not in ("", machine.name) or not spec.where.items() <= machine.labels.items():
-            return False
-        here = [worker for worker in self._facts.running if worker.machine is machine]
-        used = sum(worker.task.spec.slots for worker in here if not self._lends(worker))
-        lane = sum((w.task.run, w.task.depth) == (task.match.run, depth) for w in here)
-        return used + spec.slots <= machine.slots and lane < ATTEMPTS_PER_SLOT_MAX * machine.slots
-
-    def _lends(self, worker):
-        asleep = self._asleep_until.get(worker, 0) > self._world.agenda.now and not worker.stopped
-        return asleep or any(not child.outcome for child in self._children.get(worker, ()))
+        return not any(self._world.resources.has_room(m, task) for m in machines if m is not down)
 
     def unrest(self):
         """Something that is still going on, if anything is."""
@@ -98,6 +85,8 @@ class Progress:
             daemon = machine.daemon
             if daemon.jobs or daemon.following or daemon.backlog.rows:
                 return f"the daemon of {machine.name} is busy"
+            if daemon.node.context.disk != "ok":
+                return f"the daemon of {machine.name} has not noticed that there is room"
             for shelf in WORK_SHELVES:
                 for key, _ in machine.disk.open_rows(shelf):
                     return f"{machine.name} has the open row {key} among its {shelf}"
@@ -106,5 +95,6 @@ class Progress:
     def on_at_rest(self):
         for machine in self._world.machines.values():
             load = machine.daemon.node.market.own_load(machine.id)
-            if (load.free, load.full) != (machine.slots, []):
+            everything = (machine.slots, machine.gpus, machine.memory, [])
+            if (load.free, load.gpus, load.memory, load.full) != everything:
                 raise Broken(7, f"{machine.name} is idle, but says {load}")

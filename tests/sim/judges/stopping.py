@@ -36,6 +36,9 @@ class Stopping:
         self._end(task.match.task, task.owner, task.outcome.state in BY_ITSELF)
         self._check_outcome(task)
 
+    def on_failed_fast(self, batch):
+        self._end(batch.match.task, batch.owner, False)
+
     def on_cancelled(self, machine, nonce, answer):
         if answer.recorded and answer.match:
             self._end(answer.match.task, machine, False)
@@ -107,8 +110,12 @@ class Stopping:
                 self._given_up.add((record.task, record.attempt))
             elif record.kind == "settle":
                 self._over.setdefault(record.task, now)
-                if decode_body(record.body).outcome.state not in BY_ITSELF:
+                state = decode_body(record.body).outcome.state
+                batch = self._facts.tasks[record.task].batch
+                if state not in BY_ITSELF:
                     self._cut_short.setdefault(record.task, now)
+                if batch and batch.spec.batch.fail_fast and state is not State.SUCCEEDED:
+                    self._cut_short.setdefault(batch.match.task, now)
 
     def on_termed(self, worker):
         if not worker.task.spec.retries:
@@ -166,5 +173,6 @@ class Stopping:
         if state is State.CANCELLED and not given_up:
             raise Broken(5, f"{task} was cancelled for no reason")
         last = max((worker.number for worker in task.workers), default=0)
-        if state is State.FAILED and spec.retry_on != "lost" and last <= spec.retries:
+        retryable = spec.retry_on != "lost" and not spec.batch
+        if state is State.FAILED and retryable and last <= spec.retries:
             raise Broken(1, f"{task} failed for good with retries left")
