@@ -52,6 +52,13 @@ class Executor:
             self._post.send(owner, decline)
             return
         record = self._post.send(owner, Accept(run=task.run, task=task.id, attempt=offer.attempt))
+        if earlier and earlier.definition.owner != owner:
+            # Its parent has run again on another node, which would never get the first Result.
+            lost = Outcome(State.LOST, reason="it began before a node was restored from a backup")
+            outcome = earlier.outcome or lost
+            result = Result(run=task.run, task=task.id, attempt=offer.attempt, outcome=outcome)
+            self._post.send(owner, result, record)
+            return
         if earlier:
             self._report(earlier)
             return
