@@ -1,6 +1,7 @@
 """The daemon's way to every node, itself included, whether or not it is in a cluster."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from byway.daemon.bells import Bells
@@ -56,6 +57,13 @@ class Cluster:
             await self._bells.wait(MEMBERSHIP)
 
     async def relay(self, node: str, query: Query) -> Answer:
+        """With no link to the node, this goes through any peer that has one."""
+        if self.mesh and node != self.me and node not in self.alive:
+            with suppress(Unreachable):
+                return await self.mesh.call_through_others(node, query)
+        return await self._call(node, query)
+
+    async def _call(self, node: str, query: Query) -> Answer:
         if node == self.me:
             return await self.reads(query)
         if not self.mesh or node not in self.alive:
@@ -64,7 +72,7 @@ class Cluster:
         return await self.mesh.call(node, query)
 
     async def ask(self, node: str, query: Query, expected: type[T]) -> T:
-        answer = await self.relay(node, query)
+        answer = await self._call(node, query)
         if isinstance(answer, Failure):
             raise (Unreachable if answer.transient else BywayError)(answer.message, answer.hint)
         if not isinstance(answer, expected):

@@ -9,6 +9,8 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from ipaddress import IPv6Address
 from typing import Any
 
 import msgspec
@@ -26,6 +28,7 @@ PORT_MAX = 65535
 DISCOVERY = ("mdns", "multicast")
 
 _ADDRESS = re.compile(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,252})(?::([0-9]{1,5}))?")
+_IPV6 = re.compile(r"\[([0-9A-Fa-f:.]{2,45}(?:%[A-Za-z0-9_.-]{1,15})?)\](?::([0-9]{1,5}))?")
 _OTHER_SPELLINGS = {"slot": "slots", "label": "labels", "peer": "peers", "interface": "interfaces"}
 
 
@@ -77,17 +80,25 @@ def load_config(home: Home, flags: Mapping[str, object]) -> Config:
     return Config(**(saved | given | {"labels": labels}))
 
 
-def split_address(address: str) -> tuple[str, int]:
-    """The halves of HOST[:PORT]."""
+def split_address(address: str, port_default: int = PORT_DEFAULT) -> tuple[str, int]:
+    """The halves of HOST[:PORT]. An IPv6 address needs its brackets only before a port."""
+    host = ""
     if match := _ADDRESS.fullmatch(address):
-        host, port = match[1], int(match[2] or PORT_DEFAULT)
-        parts = host.removesuffix(".").split(".")
-        if 0 < port <= PORT_MAX and all(0 < len(part) < 64 for part in parts):
-            return host, port
+        parts = match[1].removesuffix(".").split(".")
+        host = match[1] if all(0 < len(part) < 64 for part in parts) else ""
+    elif match := _IPV6.fullmatch(address) or _IPV6.fullmatch(f"[{address}]"):
+        with suppress(ValueError):
+            host = str(IPv6Address(match[1]))
+    if match and host and 0 < (port := int(match[2] or port_default)) <= PORT_MAX:
+        return host, port
     raise BywayError(
         f"{_show(address)} is not HOST or HOST:PORT",
-        f"give a host name or an IPv4 address, such as 192.0.2.7:{PORT_DEFAULT}",
+        f"give a name or an address, such as 192.0.2.7:{PORT_DEFAULT} or [::1]:{PORT_DEFAULT}",
     )
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _read_file(path: str) -> dict[str, Any]:
@@ -211,7 +222,7 @@ def _labels(value: object) -> dict[str, str]:
 
 
 def _peers(value: object) -> list[str]:
-    addresses = ["{}:{}".format(*split_address(word)) for word in _words(value)]
+    addresses = [join_address(*split_address(word)) for word in _words(value)]
     if len(addresses) > PEERS_MAX:
         raise BywayError(f"more than {PEERS_MAX} are given", "a few lead to all the others")
     return list(dict.fromkeys(addresses))

@@ -3,28 +3,17 @@
 Every failure is `Unreachable` if the other side went away, or `Malformed` if it is at fault.
 """
 
-import os
-import socket
 import ssl
-from contextlib import suppress
-from functools import partial
-from ipaddress import IPv4Address
 
 import trio
 
-from byway.files.config import split_address
 from byway.files.home import Home
 from byway.protocol.codec import Plain, encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.frames import Deframer, frame
 
 STRANGER_FRAME_BYTES_MAX = 4 << 10  # Until the other side has proved that it is a member.
-RESOLVE_SECONDS_MAX = 10.0
-LOOKUPS_MAX = 16  # At once. Further names wait their turn.
 RECEIVE_BYTES = 64 << 10
-
-# Apart from trio's own, so that a dead name server cannot take the threads that read files.
-_lookups = trio.CapacityLimiter(LOOKUPS_MAX)
 
 
 def member_context(home: Home, server: bool) -> ssl.SSLContext:
@@ -51,43 +40,6 @@ def _context(server: bool) -> ssl.SSLContext:
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # A node is known by its key, wherever it is.
     return context
-
-
-async def connect(address: str, seconds_max: float) -> tuple[trio.SocketStream, str]:
-    """A connection to HOST:PORT, and the numeric address that it reached."""
-    host, port = split_address(address)
-    reason = ""
-    for ip in await _resolve(host):
-        try:
-            with trio.fail_after(seconds_max):
-                return await _connect(ip, port), f"{ip}:{port}"
-        except trio.TooSlowError:
-            reason = "no answer"
-        except OSError as error:
-            reason = os.strerror(error.errno or 0)
-    raise Unreachable(reason)
-
-
-async def _resolve(host: str) -> list[str]:
-    with suppress(ValueError):
-        return [str(IPv4Address(host))]
-    look_up = partial(socket.getaddrinfo, host, None, socket.AF_INET, socket.SOCK_STREAM)
-    try:
-        with trio.fail_after(RESOLVE_SECONDS_MAX):
-            found = await trio.to_thread.run_sync(look_up, abandon_on_cancel=True, limiter=_lookups)
-    except (OSError, trio.TooSlowError):
-        raise Unreachable(f"the name {host} does not resolve") from None
-    return [str(address[0]) for *_, address in found]
-
-
-async def _connect(ip: str, port: int) -> trio.SocketStream:
-    connection = trio.socket.socket()
-    try:
-        await connection.connect((ip, port))
-        return trio.SocketStream(connection)
-    except BaseException:
-        connection.close()
-        raise
 
 
 class Channel:

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 
+from byway.protocol.errors import BywayError
 from byway.protocol.text import clip, printable
 
 WINDOW_SECONDS = 60.0
@@ -25,6 +26,10 @@ class Complaints:
         text = clip(text, LINE_CHARS_MAX)
         if all(text != earlier for _, earlier in self._recent(topic)):
             self.note(topic, text, logging.WARNING)
+
+    def explain(self, what: str, error: BywayError) -> None:
+        hint = f"; {error.hint}" if error.hint else ""
+        self.say(type(error).__name__, f"{what}: {error}{hint}")
 
     def note(self, topic: str, text: str, level: int = logging.INFO) -> None:
         recent = self._recent(topic)

@@ -4,15 +4,16 @@ import secrets
 from typing import NamedTuple
 
 from byway.peers import certificates
+from byway.peers.addresses import ip_of, is_link_local, usable
 from byway.peers.certificates import key_id, key_of
 from byway.peers.channel import Channel
 from byway.peers.identity import Identity
-from byway.peers.wire import Hello, check_protocol
+from byway.peers.wire import ADDRESSES_MAX, Hello, OtherProtocol, check_protocol, decode_opening
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import Malformed
 from byway.protocol.limits import FRAME_BYTES_MAX
 from byway.protocol.tasks import Member
-from byway.protocol.versions import PROTOCOL, RELEASE
+from byway.protocol.versions import PROTOCOL, PROTOCOL_OLDEST, RELEASE
 
 HANDSHAKE_SECONDS_MAX = 5.0  # From connecting to a live link, or to the end of a join.
 
@@ -23,27 +24,53 @@ class Remote(NamedTuple):
     """The other end of a connection."""
 
     host: str
+    local: str  # The IP address of this end.
     dialled: str | None = None  # The numeric HOST:PORT, if it was we who connected.
+
+    def addresses(self, told: list[str], own: list[str]) -> list[str]:
+        """Where the node listens, with what is known to work first."""
+        found = [*filter(None, [self.dialled]), *usable(told, self.host)]
+        found = [address for address in dict.fromkeys(found) if address not in own]
+        found.sort(key=lambda address: ip_of(address) != self.host)
+        return sorted(found[:ADDRESSES_MAX], key=lambda address: is_link_local(ip_of(address)))
+
+
+class Mismatch(OtherProtocol):
+    """With a node that has proved who it is."""
+
+    def __init__(self, error: OtherProtocol, member: Member) -> None:
+        super().__init__(error.message, error.hint)
+        self.member = member
 
 
 def own_hello(me: Member, addresses: list[str]) -> Hello:
-    return Hello(PROTOCOL, RELEASE, me, secrets.token_hex(8), addresses)
+    life = secrets.token_hex(8)
+    return Hello(me, life, addresses, protocol=PROTOCOL, oldest=PROTOCOL_OLDEST, release=RELEASE)
 
 
 async def exchange_hellos(channel: Channel, shown: bytes, identity: Identity, own: Hello) -> Hello:
-    """The other side's hello, which agrees with the certificate that it has `shown`."""
+    """The other side's hello, which agrees with the certificate that it has `shown`.
+
+    Its `protocol` is the one that both will speak.
+    """
     assert identity.membership
     certificate = certificates.parse_certificate(shown)
     name = certificates.vouched_name(certificate, identity.membership.authority)
+    node_id = key_id(key_of(certificate))
     channel.allow_frames(FRAME_BYTES_MAX)
     await channel.send(own)
     payload = await channel.receive()
-    check_protocol(payload, name)
+    opening = decode_opening(payload)
+    try:
+        agreed = check_protocol(opening, name)
+    except OtherProtocol as error:
+        raise Mismatch(error, Member(node_id, name, epoch="", version=opening.release)) from None
     hello = _decode_hello(payload)
-    if hello.member.id != key_id(key_of(certificate)):
+    hello.protocol = agreed
+    if hello.member.id != node_id:
         raise Malformed(f"{name} gave an id that is not its key's")
     if hello.member.name != name:
         raise Malformed(f"{name} gave a name that is not its certificate's")
-    if hello.member.id == identity.id and hello.life != own.life:
+    if node_id == identity.id and hello.life != own.life:
         raise Malformed("it has this node's own key; give each node its own folder and join")
     return hello

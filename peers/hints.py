@@ -60,6 +60,12 @@ class Hints:
                 state.misses = state.wrongs = 0
                 state.due = min(state.due, now + PAUSE_SECONDS)
 
+    def forgive(self) -> None:
+        """Make every address due."""
+        for state in self._dialling.values():
+            state.misses = state.wrongs = 0
+            state.due = -math.inf
+
     def sources(self, node_id: str, addresses: list[str]) -> set[str]:
         """The first-hand sources that have rightly placed a node which proved these addresses."""
         found: set[str] = {

@@ -1,95 +1,88 @@
-"""This host's network interfaces, and the TCP port on them."""
+"""Which of this host's addresses a node uses, and in what order it tells others of them."""
 
-import errno
-import fcntl
-import socket
-import struct
+from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
-import ifaddr
-
-from byway.files.config import Config
+from byway.peers import netlink
+from byway.peers.addresses import is_link_local, is_loopback
 from byway.protocol.errors import BywayError
-from byway.protocol.limits import PORT_DEFAULT
 
-BACKLOG = 512
+DISCOVERING_MAX = 16  # Addresses. Linux lets one socket join 20 groups.
 
-_SIOCGIFFLAGS = 0x8913
-_IFF_UP = 0x1
-_IFF_RUNNING = 0x40
+_GUEST_KINDS = ("veth", "tun")  # How containers and virtual machines are plugged into a bridge.
 
 
 class Interface(NamedTuple):
-    """One IPv4 address of an interface."""
+    """One address of an interface."""
 
     name: str
+    number: int
     ip: str
+    prefix: int
+    carrier: bool
+    multicast: bool
 
+    @property
+    def is_ipv6(self) -> bool:
+        return ":" in self.ip
 
-def is_loopback(address: str) -> bool:
-    return address.startswith("127.")
+    def is_next_to(self, ip: str) -> bool:
+        return ip_address(ip) in ip_network((self.ip, self.prefix), strict=False)
 
 
 def find_interfaces(names: list[str]) -> list[Interface]:
-    """The named ones; else all that are up but loopback; else loopback."""
+    """The named ones; else all that are up but loopback; else loopback. The best come first."""
+    devices = {device.number: device for device in netlink.devices()}
+    bridges = {number for number, device in devices.items() if device.kind == "bridge"}
+    # Such as docker0, which has the same address on every host and leads to none of the others.
+    inward = bridges - {each.master for each in devices.values() if each.kind not in _GUEST_KINDS}
     found = [
-        Interface(adapter.name, ip.ip)
-        for adapter in ifaddr.get_adapters()
-        for ip in adapter.ips
-        if isinstance(ip.ip, str) and _flags(adapter.name) & _IFF_UP
+        Interface(device.name, number, ip, prefix, device.carrier, device.multicast)
+        for number, ip, prefix in netlink.assignments()
+        if (device := devices.get(number)) and device.up and device.master not in bridges
     ]
-    for name in names:
-        if not any(name in interface for interface in found):
-            choices = ", ".join(dict.fromkeys(interface.name for interface in found)) or "none"
+    found.sort(
+        key=lambda each: (
+            not each.carrier,
+            each.number in inward,
+            is_link_local(each.ip),
+            each.is_ipv6,
+        )
+    )
+    if names:
+        return [each for each in found if each.name in names or each.ip in names]
+    return [each for each in found if not is_loopback(each.ip)] or found
+
+
+def absent(names: list[str], interfaces: list[Interface]) -> list[str]:
+    present = {word for each in interfaces for word in (each.name, each.ip)}
+    return [name for name in names if name not in present]
+
+
+def check_names(names: list[str], seen_before: list[str]) -> None:
+    """One that this host has never had is more likely a slip than a VPN that is yet to start."""
+    known = [device.name for device in netlink.devices()]
+    for name in absent(names, find_interfaces(names)):
+        if name not in known and name not in seen_before:
             raise BywayError(
-                f"no interface {name!r} is up with an IPv4 address (this host has {choices})",
+                f"no interface {name!r} is known (this host has {', '.join(known)})",
                 "change --interface, or `interfaces` in config.toml",
             )
-    if names:
-        return [interface for interface in found if {*interface} & {*names}]
-    outward = [interface for interface in found if not is_loopback(interface.ip)]
-    # Those with a carrier go first, since only the first few addresses are told to others.
-    return sorted(outward, key=lambda each: not _flags(each.name) & _IFF_RUNNING) or found
 
 
-def listen(
-    config: Config, interfaces: list[Interface], remembered: int | None
-) -> list[socket.socket]:
-    """Listening sockets that share one port."""
-    ips = sorted({each.ip for each in interfaces}) if config.interfaces else ["0.0.0.0"]
-    ports = [remembered or PORT_DEFAULT, PORT_DEFAULT, 0] if config.port is None else [config.port]
-    for port in ports:
-        try:
-            return _listen(ips, port)
-        except OSError as error:
-            failure = error
-    cause = "it is taken" if failure.errno == errno.EADDRINUSE else failure.strerror
-    raise BywayError(
-        f"cannot listen on port {port}: {cause}",
-        "give another with --port, or set none to have a free one chosen",
-    )
+def for_discovery(interfaces: list[Interface]) -> list[Interface]:
+    """Where multicast can go. For IPv6 that is the link-local address, which all there reach."""
+    able = [
+        each
+        for each in interfaces
+        if each.carrier
+        and (each.multicast or (is_loopback(each.ip) and not each.is_ipv6))
+        and (is_link_local(each.ip) or not each.is_ipv6)
+    ]
+    return able[:DISCOVERING_MAX]
 
 
-def _listen(ips: list[str], port: int) -> list[socket.socket]:
-    sockets: list[socket.socket] = []
-    try:
-        for ip in ips:
-            sockets.append(listener := socket.socket())
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind((ip, port))
-            listener.listen(BACKLOG)
-            port = listener.getsockname()[1]
-    except OSError:
-        for listener in sockets:
-            listener.close()
-        raise
-    return sockets
-
-
-def _flags(name: str) -> int:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        try:
-            reply = fcntl.ioctl(probe, _SIOCGIFFLAGS, struct.pack("40s", name.encode()))
-        except OSError:
-            return 0  # It went away as we looked.
-    return int(struct.unpack_from("H", reply, 16)[0])
+def zones(interfaces: list[Interface]) -> list[int]:
+    """The interfaces on which a link-local address might be."""
+    numbers = (each.number for each in interfaces if each.carrier and is_link_local(each.ip))
+    return list(dict.fromkeys(numbers))[:DISCOVERING_MAX]

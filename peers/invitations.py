@@ -53,7 +53,7 @@ def invite(home: Home, addresses: list[str], uses: int, expires: float) -> str:
     if expires <= 0:
         raise BywayError("the token would expire at once", "give a duration such as 15m")
     if not addresses:
-        raise BywayError("this node has no network address", "connect it and restart the daemon")
+        raise BywayError("this node has no network address", "connect it to the network")
     secret = secrets.token_bytes(SECRET_BYTES)
     with _lock:
         book = _read(home)

@@ -6,6 +6,7 @@ that the token names, once that has shown a certificate from the authority that 
 
 import logging
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import trio
 from cryptography import x509
@@ -15,15 +16,25 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from byway.files.home import Home
 from byway.peers import certificates
 from byway.peers.certificates import fingerprint, key_id, key_of, parse_certificate
-from byway.peers.channel import Channel, connect, newcomer_context
+from byway.peers.channel import Channel, newcomer_context
 from byway.peers.identity import Identity, Membership, enrol, newcomer
 from byway.peers.invitations import redeem
+from byway.peers.roster import remember_inviter
+from byway.peers.tcp import connect
 from byway.peers.tokens import Token, parse_token
-from byway.peers.wire import Admission, Application, Credentials, Decision, check_protocol
+from byway.peers.wire import (
+    Admission,
+    Application,
+    Credentials,
+    Decision,
+    check_protocol,
+    decode_opening,
+)
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.queries import Failure
-from byway.protocol.versions import PROTOCOL, RELEASE
+from byway.protocol.tasks import Member
+from byway.protocol.versions import PROTOCOL, PROTOCOL_OLDEST, RELEASE
 
 CONNECT_SECONDS_MAX = 5.0
 REPLY_SECONDS_MAX = 10.0
@@ -35,10 +46,17 @@ _decode_application = Decoder[Application](Application)
 _decode_decision = Decoder[Decision](Decision)
 
 
+class _Reached(NamedTuple):
+    channel: Channel
+    authority: x509.Certificate
+    inviter: Member
+    address: str
+
+
 async def join(home: Home, text: str, name: str | None = None) -> Identity:
     token = parse_token(text)
     with newcomer(home, name) as me:
-        channel, authority = await _reach_inviter(token)
+        channel, authority, inviter, address = await _reach_inviter(token)
         try:
             certificate = await _apply(channel, token, me)
         finally:
@@ -46,6 +64,8 @@ async def join(home: Home, text: str, name: str | None = None) -> Identity:
         named = certificates.vouched_name(certificate, authority)
         if named != me.name or key_of(certificate) != me.key.public_key():
             raise Malformed("the inviting node sent another node's certificate")
+        # Where multicast is dropped, this is how the newcomer finds the cluster.
+        remember_inviter(home, token.cluster.hex(), inviter, address)
         return enrol(home, Membership(certificate, authority))
 
 
@@ -55,7 +75,9 @@ async def receive_newcomer(
     """All that a connection without a certificate can do. A refusal is sent, and then raised."""
     assert identity.membership
     authority = identity.membership.authority.public_bytes(Encoding.DER)
-    await channel.send(Credentials(PROTOCOL, RELEASE, authority))
+    await channel.send(
+        Credentials(authority, protocol=PROTOCOL, oldest=PROTOCOL_OLDEST, release=RELEASE)
+    )
     application = _decode_application(await channel.receive())
     secret, name = application.secret, application.name
     key = Ed25519PublicKey.from_public_bytes(application.key)
@@ -74,9 +96,9 @@ def _claim(secret: bytes, name: str) -> bytes:
     return encode(["join", secret, name])
 
 
-async def _reach_inviter(token: Token) -> tuple[Channel, x509.Certificate]:
+async def _reach_inviter(token: Token) -> _Reached:
     """Tries all the addresses at once, since some may be on networks that this host is not."""
-    reached: list[tuple[Channel, x509.Certificate]] = []
+    reached: list[_Reached] = []
     failures: dict[str, BywayError] = {}
 
     async def attempt(address: str) -> None:
@@ -89,8 +111,8 @@ async def _reach_inviter(token: Token) -> tuple[Channel, x509.Certificate]:
     async with trio.open_nursery() as nursery:
         for address in token.addresses:
             nursery.start_soon(attempt, address)
-    for spare, _ in reached[1:]:
-        await spare.close()
+    for spare in reached[1:]:
+        await spare.channel.close()
     if reached:
         return reached[0]
     causes = "; ".join(f"{address}: {failures[address]}" for address in token.addresses)
@@ -99,17 +121,17 @@ async def _reach_inviter(token: Token) -> tuple[Channel, x509.Certificate]:
     raise BywayError(f"cannot reach the node that made the token ({causes})", hints[0])
 
 
-async def _reach(address: str, token: Token) -> tuple[Channel, x509.Certificate]:
-    stream, _ = await connect(address, CONNECT_SECONDS_MAX)
+async def _reach(address: str, token: Token) -> _Reached:
+    stream, reached = await connect(address, CONNECT_SECONDS_MAX)
     channel = Channel(stream, newcomer_context())
     try:
         with trio.move_on_after(REPLY_SECONDS_MAX):
             certificate = parse_certificate(await channel.secure() or b"")
             payload = await channel.receive()
-            check_protocol(payload, "it")
+            check_protocol(decode_opening(payload), "the inviter")
             authority = parse_certificate(_decode_credentials(payload).authority)
-            _check_inviter(certificate, authority, token)
-            return channel, authority
+            inviter = _check_inviter(certificate, authority, token)
+            return _Reached(channel, authority, inviter, reached)
         raise Unreachable("no answer")
     except BaseException:
         await channel.close()
@@ -118,13 +140,14 @@ async def _reach(address: str, token: Token) -> tuple[Channel, x509.Certificate]
 
 def _check_inviter(
     certificate: x509.Certificate, authority: x509.Certificate, token: Token
-) -> None:
+) -> Member:
     hint = "get a new token with `byway invite`"
     if fingerprint(key_of(authority)) != token.cluster.hex():
         raise BywayError("the token is for another cluster than the one there", hint)
     name = certificates.vouched_name(certificate, authority)
     if key_id(key_of(certificate)) != token.inviter.hex():
         raise BywayError(f"{name} is there, and did not make the token", hint)
+    return Member(token.inviter.hex(), name, epoch="")
 
 
 async def _apply(channel: Channel, token: Token, me: Identity) -> x509.Certificate:

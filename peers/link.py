@@ -10,9 +10,12 @@ from dataclasses import dataclass, field
 import trio
 
 from byway.peers.channel import Channel
+from byway.peers.handshake import Remote
+from byway.peers.novelty import decode_tolerantly
 from byway.peers.wire import (
     Call,
     Choice,
+    Forward,
     Goodbye,
     Hangup,
     Heartbeat,
@@ -21,7 +24,7 @@ from byway.peers.wire import (
     LinkFrame,
     Return,
 )
-from byway.protocol.codec import Decoder, encode
+from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.frames import frame
 from byway.protocol.limits import FRAME_BYTES_MAX
@@ -37,8 +40,6 @@ SMALL_ANSWER_BYTES_MAX = 1 << 10  # Larger answers wait outside the queue until 
 WRITE_BYTES_MAX = 256 << 10
 GOODBYE_SECONDS_MAX = 0.5
 
-_decode = Decoder[LinkFrame](LinkFrame)
-
 
 @dataclass(frozen=True)
 class Handlers:
@@ -46,6 +47,7 @@ class Handlers:
 
     traffic: Callable[[str, list[Traffic]], Awaitable[None]]
     answer: Callable[[str, Query], Awaitable[Answer]]
+    forward: Callable[[str, Query], Awaitable[Answer]]  # Given the node that it is for.
     introduced: Callable[["Link", Introductions], None]
     ended: Callable[["Link"], None]
 
@@ -57,10 +59,11 @@ class _Waiter:
 
 
 class Link:
-    def __init__(self, channel: Channel, hello: Hello, host: str, handlers: Handlers) -> None:
+    def __init__(self, channel: Channel, hello: Hello, remote: Remote, handlers: Handlers) -> None:
         self.member = hello.member
         self.life = hello.life
-        self.host = host
+        self.remote = remote
+        self.reaches: set[str] = set()  # The nodes that the other side has live links to.
         self.ended: BywayError | None = None  # Why, once it has.
         self.left = False  # The other side said goodbye.
         self._channel = channel
@@ -111,12 +114,13 @@ class Link:
     def send(self, message: LinkFrame | Choice) -> None:
         self._enqueue(_framed(message))
 
-    async def call(self, query: Query) -> Answer:
+    async def call(self, query: Query, beyond: str | None = None) -> Answer:
+        """Ask the other side, or through it the node `beyond`."""
         await trio.lowlevel.checkpoint()  # Even a call that fails at once lets the link move on.
         if len(self._waiters) >= CALLS_MAX:
             raise Unreachable(f"{CALLS_MAX} calls to {self.member.name} are open", "try later")
         number = self._calls_made = self._calls_made + 1
-        self.send(Call(number, query))
+        self.send(Forward(number, query, beyond) if beyond else Call(number, query))
         waiter = self._waiters[number] = _Waiter()
         try:
             if not self.ended:
@@ -173,10 +177,11 @@ class Link:
             payloads = await self._channel.read()
             self._silent_ticks = 0
             batch: list[Traffic] = []
-            for message in map(_decode, payloads):
+            for payload in payloads:
+                message = decode_tolerantly(payload, self.member, self.send)
                 if isinstance(message, Traffic):
                     batch.append(message)
-                elif not isinstance(message, Heartbeat):
+                elif message and not isinstance(message, Heartbeat):
                     await self._deliver(batch)
                     batch = []
                     self._handle(message, nursery)
@@ -189,12 +194,14 @@ class Link:
             self._delivering = False
 
     def _handle(self, message: LinkFrame, nursery: trio.Nursery) -> None:
+        if self.ended:
+            return
         match message:
-            case Call(number, query):
+            case Call(number) | Forward(number):
                 if number in self._answering or len(self._answering) + len(self._bulk) >= CALLS_MAX:
                     raise Malformed("a call that repeats an open one or is over the limit")
                 scope = self._answering[number] = trio.CancelScope()
-                nursery.start_soon(self._answer, number, query, scope)
+                nursery.start_soon(self._answer, message, scope)
             case Hangup(number):
                 self._bulk.pop(number, None)
                 if number in self._answering:
@@ -204,15 +211,21 @@ class Link:
                     waiter.answer = answer
                     waiter.done.set()
             case Introductions():
+                self.reaches = set(message.nodes)
                 self._handlers.introduced(self, message)
             case Goodbye():
                 self.left = True
                 self.close(Unreachable("it left"))
 
-    async def _answer(self, number: int, query: Query, scope: trio.CancelScope) -> None:
+    async def _answer(self, call: Call | Forward, scope: trio.CancelScope) -> None:
+        number = call.number
         with scope:
             try:
-                data = _framed(Return(number, await self._handlers.answer(self.member.id, query)))
+                if isinstance(call, Forward):
+                    answer = await self._handlers.forward(call.node, call.query)
+                else:
+                    answer = await self._handlers.answer(self.member.id, call.query)
+                data = _framed(Return(number, answer))
             except BywayError as error:
                 failure = Failure(error.message, error.hint, isinstance(error, Unreachable))
                 data = _framed(Return(number, failure))

@@ -15,9 +15,11 @@ from contextlib import suppress
 import trio
 import zeroconf
 
+from byway.files.config import join_address
+from byway.peers.addresses import is_loopback
 from byway.peers.complaints import Complaints
 from byway.peers.identity import Identity
-from byway.peers.interfaces import Interface, is_loopback
+from byway.peers.interfaces import Interface
 from byway.peers.wire import ADDRESSES_MAX, NODES_MAX
 from byway.protocol.ids import ID_CHARS, short
 from byway.protocol.versions import PROTOCOL
@@ -41,6 +43,7 @@ class Mdns:
         """`heard` is given an id and an address, and says whether they were news."""
         self._cluster = identity.cluster
         self._ips = [interface.ip for interface in interfaces]
+        self._where = [each.number if each.is_ipv6 else each.ip for each in interfaces]
         self._heard = heard
         self._complaints = complaints
         label = f"{identity.name[:LABEL_NAME_CHARS_MAX].replace('.', '-')}-{short(identity.id)}"
@@ -65,11 +68,11 @@ class Mdns:
     async def _run_thread(self) -> None:
         try:
             await trio.to_thread.run_sync(self._serve, limiter=trio.CapacityLimiter(1))
-        except (OSError, zeroconf.Error) as error:
+        except (OSError, RuntimeError, zeroconf.Error) as error:  # An address may have just gone.
             self._complaints.say("mdns", f"no mDNS discovery: {error!r}")
 
     def _serve(self) -> None:
-        responder = zeroconf.Zeroconf(self._ips, ip_version=zeroconf.IPVersion.V4Only)
+        responder = zeroconf.Zeroconf(self._where)
         try:
             # A unicast reply would reach only one of the daemons that share this host's port.
             browser = zeroconf.ServiceBrowser(
@@ -133,6 +136,6 @@ class Mdns:
             return False
         if not service.port or not re.fullmatch(f"[0-9a-f]{{{ID_CHARS}}}", node_id):
             return False
-        for ip in service.parsed_addresses(zeroconf.IPVersion.V4Only)[:ADDRESSES_MAX]:
-            trio.from_thread.run_sync(self._heard, node_id, f"{ip}:{service.port}")
+        for ip in service.parsed_addresses()[:ADDRESSES_MAX]:
+            trio.from_thread.run_sync(self._heard, node_id, join_address(ip, service.port))
         return True

@@ -1,10 +1,12 @@
 """Sends this node's beacon on one interface, and listens there for others'."""
 
 import socket
+import struct
 from collections.abc import Callable
 
 import trio
 
+from byway.files.config import join_address
 from byway.peers.beacon import BEACON_BYTES_MAX, Beacon, beacon_header, make_beacon, parse_beacon
 from byway.peers.complaints import Complaints
 from byway.peers.identity import Identity
@@ -14,7 +16,9 @@ from byway.protocol.errors import Malformed
 from byway.protocol.limits import PORT_DEFAULT
 
 GROUP = ("239.255.74.77", PORT_DEFAULT)
+GROUP_IPV6 = "ff12::7477"
 BEACON_SECONDS = 1.0
+RETRY_SECONDS = 5.0  # After the group could not be joined.
 REPLY_SECONDS_MIN = 0.05  # Between the beacons that greet a newcomer.
 JUNK_PAUSE_SECONDS = 0.001  # After each useless datagram. The kernel drops what then overflows.
 
@@ -34,27 +38,36 @@ class Multicast:
         assert identity.membership
         self._authority = identity.membership.authority
         self._interface = interface
-        self._own = make_beacon(identity, f"{interface.ip}:{port}")
+        self._own = make_beacon(identity, join_address(interface.ip, port))
+        self._group = (GROUP_IPV6, GROUP[1], 0, interface.number) if interface.is_ipv6 else GROUP
         self._heard = heard
         self._complaints = complaints
         self._checked: dict[bytes, Beacon] = {}  # Beacons repeat, and signatures are costly.
 
     async def run(self) -> None:
-        try:
-            with trio.socket.socket(type=socket.SOCK_DGRAM) as udp:
-                await self._join(udp)
-                await self._converse(udp)
-        except OSError as error:
-            self._complain(f"no multicast discovery on {self._interface.name}: {error.strerror}")
+        family = socket.AF_INET6 if self._interface.is_ipv6 else socket.AF_INET
+        while True:
+            try:
+                with trio.socket.socket(family, socket.SOCK_DGRAM) as udp:
+                    await self._join(udp)
+                    await self._converse(udp)
+            except OSError as error:
+                self._complain(f"no beacons on {self._interface.name}: {error.strerror}")
+            await trio.sleep(RETRY_SECONDS)
 
     async def _join(self, udp: trio.socket.SocketType) -> None:
-        # Naming the interface by its address is what works with no default route.
-        ip = socket.inet_aton(self._interface.ip)
+        # Naming the interface is what works with no default route.
+        number = struct.pack("i", self._interface.number)
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        udp.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)  # Hear this interface only.
-        udp.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, ip)
-        udp.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(GROUP[0]) + ip)
-        await udp.bind(GROUP)
+        if self._interface.is_ipv6:  # The group's zone binds the socket to the interface.
+            request = socket.inet_pton(socket.AF_INET6, GROUP_IPV6) + number
+            udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, request)
+        else:
+            request = socket.inet_aton(GROUP[0]) + socket.inet_aton(self._interface.ip) + number
+            udp.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)  # Hear this interface only.
+            udp.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, request)
+            udp.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
+        await udp.bind(self._group)
 
     async def _converse(self, udp: trio.socket.SocketType) -> None:
         header = beacon_header(self._authority)
@@ -63,7 +76,7 @@ class Multicast:
             sent = trio.current_time()
             with trio.move_on_at(sent + BEACON_SECONDS) as pause:
                 while True:
-                    datagram, (host, _) = await udp.recvfrom(BEACON_BYTES_MAX + 1)
+                    datagram, (host, *_) = await udp.recvfrom(BEACON_BYTES_MAX + 1)
                     if datagram == self._own:
                         continue
                     beacon = self._check(datagram, host) if datagram.startswith(header) else None
@@ -74,7 +87,7 @@ class Multicast:
 
     async def _announce(self, udp: trio.socket.SocketType) -> None:
         try:
-            await udp.sendto(self._own, GROUP)
+            await udp.sendto(self._own, self._group)
         except OSError as error:
             self._complain(f"cannot send a beacon on {self._interface.name}: {error.strerror}")
 

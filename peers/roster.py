@@ -1,4 +1,4 @@
-"""The nodes that have ever proved themselves to this one, kept in `peers.json` with its port.
+"""The members that this node has met or been introduced to, kept in `peers.json` with its port.
 
 The file is a convenience: without it, the nodes have only to be found again.
 """
@@ -28,8 +28,9 @@ class Peer(Plain):
     addresses: Addresses
     found_by: set[str] = set()  # First-hand sources only.
     state: Literal["alive", "suspect", "dead", "left"] = "dead"
+    problem: str = ""  # Why there can be no link, if that is known.
 
-    def report(self) -> PeerReport:
+    def report(self, through: list[str]) -> PeerReport:
         member = self.member
         return PeerReport(
             id=member.id,
@@ -42,6 +43,8 @@ class Peer(Plain):
             free=0,
             labels=dict(member.labels),
             version=member.version,
+            through=through,
+            problem=self.problem,
         )
 
 
@@ -49,6 +52,13 @@ class _Saved(Plain):
     cluster: str | None = None
     port: Annotated[int, msgspec.Meta(ge=1, le=PORT_MAX)] | None = None
     peers: list[Peer] = []
+    interfaces: list[str] = []  # The configured ones, each of which has been seen.
+
+
+def remember_inviter(home: Home, cluster: str, inviter: Member, address: str) -> None:
+    roster = Roster(home, cluster, set())
+    roster.hear_of(inviter, [address])
+    roster.save()
 
 
 class Roster:
@@ -58,10 +68,12 @@ class Roster:
         self._cluster = cluster
         saved = self._load()
         self.port = saved.port
+        self.interfaces = saved.interfaces
         self.peers = {peer.member.id: peer for peer in saved.peers if saved.cluster == cluster}
         for peer in self.peers.values():
             peer.state = "left" if peer.state == "left" else "dead"
             peer.found_by &= sources
+            peer.problem = ""
         self._suspect_ticks: dict[str, int] = {}
         self._changed = trio.Event()
         self._failing = False
@@ -71,6 +83,23 @@ class Roster:
         found_by = earlier.found_by if earlier else set()
         self.peers[member.id] = Peer(member, addresses, found_by, "alive")
         self._suspect_ticks.pop(member.id, None)
+        self._make_room()
+
+    def hear_of(self, member: Member, addresses: list[str]) -> Peer:
+        """Of a node that has no live link to this one."""
+        peer = self.peers.setdefault(member.id, Peer(member, []))
+        if addresses and addresses != peer.addresses:
+            peer.addresses = addresses
+            self._changed.set()
+        if len(self.peers) > NODES_MAX:
+            self._make_room()
+        return peer
+
+    def move(self, node_id: str, addresses: list[str]) -> None:
+        self.peers[node_id].addresses = addresses
+        self._changed.set()
+
+    def _make_room(self) -> None:
         if len(self.peers) > NODES_MAX:
             gone = (key for key, peer in self.peers.items() if peer.state in ("dead", "left"))
             self.peers.pop(next(gone, ""), None)
@@ -90,10 +119,13 @@ class Roster:
             found_by |= sources
             self._changed.set()
 
-    def keep_port(self, port: int) -> None:
-        if port != self.port:
-            self.port = port
-            self._save(self._content())
+    def keep(self, port: int | None, interfaces: list[str]) -> None:
+        if (port, interfaces) != (self.port, self.interfaces):
+            self.port, self.interfaces = port, interfaces
+            self.save()
+
+    def save(self) -> None:
+        self._save(self._content())
 
     def tick(self) -> None:
         for node_id in list(self._suspect_ticks):
@@ -113,10 +145,10 @@ class Roster:
                 await trio.sleep(SAVE_PAUSE_SECONDS)
         finally:
             if self._changed.is_set():
-                self._save(self._content())
+                self.save()
 
     def _content(self) -> bytes:
-        saved = _Saved(self._cluster, self.port, list(self.peers.values()))
+        saved = _Saved(self._cluster, self.port, list(self.peers.values()), self.interfaces)
         return msgspec.json.encode(saved, order="deterministic") + b"\n"
 
     def _save(self, content: bytes) -> None:

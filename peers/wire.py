@@ -14,19 +14,21 @@ from byway.protocol.queries import Answer, Failure, Query
 from byway.protocol.tasks import Count, Id, Member, Text
 from byway.protocol.text import clip
 from byway.protocol.traffic import Traffic
-from byway.protocol.versions import PROTOCOL, RELEASE
+from byway.protocol.versions import PROTOCOL, PROTOCOL_OLDEST, RELEASE, agree
 
 ADDRESSES_MAX = 8  # For each node. Further ones are not told to others.
 NODES_MAX = 1024  # Beyond this, the nodes that have been gone longest are forgotten.
 
-Address = Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,3}){3}:[0-9]{1,5}\Z")]
+_ADDRESS = r"^([0-9]{1,3}(\.[0-9]{1,3}){3}|\[[0-9a-f:.]{2,45}\]):[0-9]{1,5}\Z"
+Address = Annotated[str, Meta(pattern=_ADDRESS)]
 Addresses = Annotated[list[Address], Meta(max_length=ADDRESSES_MAX)]
 
 
-class Opening(Plain):
+class Opening(Plain, kw_only=True):
     """The part of a first frame that every release can read."""
 
-    protocol: int
+    protocol: int  # The newest that the sender speaks,
+    oldest: int | None = None  # and the oldest, if that is another.
     release: Text
 
 
@@ -49,14 +51,23 @@ class Goodbye(Tagged):
 
 
 class Introductions(Tagged):
-    """The nodes that the sender has live links to."""
+    """The sender and all the nodes that it has live links to. Sent again when any changes."""
 
     nodes: Annotated[dict[Id, Addresses], Meta(max_length=NODES_MAX)]
+    names: Annotated[dict[Id, Text], Meta(max_length=NODES_MAX)] = {}
 
 
 class Call(Tagged):
     number: Count
     query: Query
+
+
+class Forward(Tagged):
+    """A Call for the receiver to pass on over its own link to `node`, and no further."""
+
+    number: Count
+    query: Query
+    node: Id
 
 
 class Return(Tagged):
@@ -70,7 +81,7 @@ class Hangup(Tagged):
     number: Count
 
 
-LinkFrame = Traffic | Heartbeat | Goodbye | Introductions | Call | Return | Hangup
+LinkFrame = Traffic | Heartbeat | Goodbye | Introductions | Call | Forward | Return | Hangup
 
 
 class Credentials(Opening):
@@ -90,18 +101,26 @@ class Admission(Tagged):
 
 Decision = Admission | Failure
 
-_decode_opening = Decoder[Opening](Opening)
+decode_opening = Decoder[Opening](Opening)
 
 
 class OtherProtocol(Malformed):
     """The other side runs a release that this one cannot work with."""
 
 
-def check_protocol(first_payload: bytes, who: str) -> None:
-    opening = _decode_opening(first_payload)
-    if opening.protocol != PROTOCOL:
+def check_protocol(opening: Opening, who: str) -> int:
+    """The protocol that both sides will speak."""
+    oldest = opening.protocol if opening.oldest is None else opening.oldest
+    if (agreed := agree(oldest, opening.protocol)) is None:
+        older = "this node" if oldest > PROTOCOL else who
         raise OtherProtocol(
-            f"{who} speaks protocol {opening.protocol} (Byway {clip(opening.release, 32)}), "
-            f"and this node speaks protocol {PROTOCOL} (Byway {RELEASE})",
-            "upgrade the older one",
+            f"{who} speaks {_spoken(oldest, opening.protocol, opening.release)}, "
+            f"and this node speaks {_spoken(PROTOCOL_OLDEST, PROTOCOL, RELEASE)}",
+            f"upgrade Byway on {older}",
         )
+    return agreed
+
+
+def _spoken(oldest: int, newest: int, release: str) -> str:
+    numbers = f"protocol {newest}" if oldest == newest else f"protocols {oldest} to {newest}"
+    return f"{numbers} (Byway {clip(release, 32)})"

@@ -208,6 +208,8 @@ class PeerReport(Plain, omit_defaults=False):
     version: str
     gpus: int = 0
     memory: int = 0  # Bytes that `--memory` may reserve.
+    through: list[str] = []  # With no link from here: the live nodes that have one.
+    problem: str = ""  # Why there can be no link, if that is known.
     drained: bool = False
 
 

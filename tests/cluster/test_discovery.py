@@ -47,7 +47,7 @@ def test_one_source_is_enough(lan, source):
     wait_until(lambda: source in ash.peers()["birch"]["found_by"])
     peer = ash.peers()["birch"]
     assert set(peer["found_by"]) <= {source, "peer"}
-    assert peer["addresses"] == [f"{birch.address}:{PORT_DEFAULT}"]
+    assert peer["addresses"][0] == f"{birch.address}:{PORT_DEFAULT}"
     assert_each_runs_work_on_the_next(hosts)
 
 
@@ -74,7 +74,7 @@ def test_avahi_lists_the_service(lan):
     def listed():
         browse = ["avahi-browse", "--resolve", "--parsable", "--terminate", "_byway._tcp"]
         rows = [line.split(";") for line in onlooker.run(browse).stdout.decode().splitlines()]
-        return {(row[7], int(row[8])) for row in rows if row[0] == "="}
+        return {(row[7], int(row[8])) for row in rows if row[0] == "=" and ":" not in row[7]}
 
     assert wait_until(listed) == {(ash.address, PORT_DEFAULT)}
 

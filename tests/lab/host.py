@@ -196,6 +196,21 @@ class Host:
             file.write(struct.pack("q", seconds))
         self.env |= {"LD_PRELOAD": str(shim), "LAB_CLOCK": str(offset)}
 
+    def ip(self, *commands):
+        """Change the network, as in `ip("link set eth0 down")`. A reboot undoes it."""
+        self.run(["ip", "-batch", "-"], input="\n".join([*commands, ""]).encode())
+
+    def firewall(self, *rules):
+        """Filter what arrives by these nftables rules, in place of any earlier ones."""
+        enclosure.require("nft")
+        script = [
+            "flush ruleset",
+            "add table inet lab",
+            "add chain inet lab input { type filter hook input priority 0; }",
+            *(f"add rule inet lab input {rule}" for rule in rules),
+        ]
+        self.run(["nft", "-f", "-"], input="\n".join([*script, ""]).encode())
+
     def set_machine_id(self, text=None):
         """Change /etc/machine-id, as if the node's folder had been copied to another machine."""
         (self._folder / "machine-id").write_text(f"{text or uuid.uuid4().hex}\n")

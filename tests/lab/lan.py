@@ -91,6 +91,10 @@ class Lan:
         port = self._ports[host.name].name
         self._switch.drop(f"iifname {port}", f"oifname {port}")
 
+    def drop_multicast(self):
+        """As many switches and VPNs do. IPv6's neighbour discovery still passes."""
+        self._switch.drop("ip daddr 224.0.0.0/4", "ip6 daddr ff00::/8 meta l4proto udp")
+
     def lose_packets(self, percent):
         self._switch.drop(f"numgen random mod 100 < {percent}")
 

@@ -9,10 +9,11 @@ import trio
 from byway.files.config import Config
 from byway.files.home import Home
 from byway.peers.certificates import certify_node
-from byway.peers.channel import Channel, connect, member_context
+from byway.peers.channel import Channel, member_context
 from byway.peers.handshake import own_hello
 from byway.peers.identity import Membership, enrol, found_cluster, load_authority, load_identity
 from byway.peers.mesh import Mesh
+from byway.peers.tcp import connect
 from byway.peers.wire import Choice
 from byway.protocol.queries import Done
 from byway.protocol.tasks import Member

@@ -7,15 +7,16 @@ import msgspec
 import pytest
 
 from byway.peers import complaints, door, mesh
-from byway.peers.channel import Channel, connect, member_context, newcomer_context
+from byway.peers.channel import Channel, member_context, newcomer_context
 from byway.peers.handshake import own_hello
+from byway.peers.tcp import connect
 from byway.peers.wire import Call, Choice, Credentials
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError
 from byway.protocol.frames import frame
 from byway.protocol.queries import Done, Find
 from byway.protocol.traffic import Load
-from byway.protocol.versions import PROTOCOL
+from byway.protocol.versions import PROTOCOL, RELEASE
 
 
 async def closed(channel):
@@ -98,6 +99,50 @@ async def test_another_protocol_is_logged_with_both_versions(grove, caplog):
     await grove.until(lambda: f"this node speaks protocol {PROTOCOL} " in caplog.text)
 
 
+async def test_a_node_that_cannot_be_linked_is_listed_with_both_versions(grove):
+    ash, birch = grove.cluster("ash", "birch")
+    async with birch.by_hand(await ash.start(), oldest=8, protocol=9, release="9.0"):
+        await grove.until(lambda: ash.report(birch))
+    report = ash.report(birch)
+    assert (report.state, report.version) == ("dead", "9.0")
+    assert "protocols 8 to 9 (Byway 9.0)" in report.problem
+    assert report.problem.endswith(f"(Byway {RELEASE}); upgrade Byway on this node")
+    await birch.start(ash)
+    await ash.sees(birch)
+    assert not ash.report(birch).problem
+
+
+async def test_a_newer_node_that_still_speaks_our_protocol_is_linked(grove):
+    ash, birch = grove.cluster("ash", "birch")
+    async with birch.by_hand(await ash.start(), oldest=PROTOCOL, protocol=PROTOCOL + 5):
+        await ash.sees(birch)
+
+
+async def test_an_unknown_frame_query_or_answer_costs_no_link(grove):
+    ash, birch = grove.cluster("ash", "birch")
+
+    async def next_of(kind):
+        while True:
+            message = msgspec.msgpack.decode(await channel.receive())
+            if message.get("kind") == kind:
+                return message
+
+    async def answer_oddly():
+        number = (await next_of("call"))["number"]
+        await channel.send({"kind": "return", "number": number, "answer": {"kind": "omen"}})
+
+    async with birch.by_hand(await ash.start()) as channel:
+        await channel.send({"kind": "gossip", "number": "of another shape"})
+        await channel.send({"kind": "call", "number": 7, "query": {"kind": "foretell"}})
+        returned = await next_of("return")
+        assert returned["number"] == 7
+        assert "'foretell' from birch (Byway 1.2.3)" in returned["answer"]["message"]
+        assert RELEASE in returned["answer"]["message"]
+        grove.nursery.start_soon(answer_oddly)
+        assert "'omen'" in (await ash.mesh.call(birch.id, Find("a"))).message
+        assert ash.events == [("up", "birch")]
+
+
 async def test_unknown_fields_are_tolerated(grove):
     ash, birch = grove.cluster("ash", "birch")
     member = msgspec.to_builtins(birch.member) | {"gpus": 2}
@@ -122,7 +167,7 @@ async def test_a_copied_key_is_named_and_makes_no_peer(grove, caplog):
         (frame(b""), "malformed"),
         (frame(b"\xc1"), "malformed"),
         (frame(encode({"kind": "ack", "epochs": "", "number": -1})), "malformed"),
-        (frame(encode({"kind": "\x1b[2J\n"})), "malformed"),
+        (frame(encode({"kind": "envelope", "message": {"kind": "\x1b[2J\n"}})), "malformed"),
         (frame(b"\x82\xa4kind\xa4load\xa1x" + b"\x91" * 200_000), "malformed"),
         (frame(encode(Call(1, Find("a")))) * 2, "repeats an open one"),
     ],

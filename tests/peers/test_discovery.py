@@ -13,6 +13,10 @@ from byway.peers.beacon import make_beacon
 from byway.protocol.errors import BywayError
 
 
+def one_error(pattern):
+    return pytest.RaisesGroup(pytest.RaisesExc(BywayError, match=pattern), flatten_subgroups=True)
+
+
 @pytest.mark.parametrize("interfaces", [["lo"], []])
 @pytest.mark.parametrize("source", ["mdns", "multicast"])
 async def test_one_source_is_enough(grove, source, interfaces):
@@ -88,8 +92,11 @@ async def test_peers_are_remembered_across_a_restart(grove):
     await ash.stop()
     await ash.start()  # On a new port, which only it can tell birch of.
     await grove.converge(ash, birch)
-    assert (ash.report(cedar).state, ash.report(cedar).addresses) == ("left", [cedar.address])
-    assert birch.report(ash).addresses == [ash.address]
+    assert (ash.report(cedar).state, ash.report(cedar).addresses) == (
+        "left",
+        cedar.mesh.addresses(),
+    )
+    assert birch.report(ash).addresses == ash.mesh.addresses()
 
 
 async def test_a_list_of_peers_that_cannot_be_read_or_written_is_not_fatal(grove, caplog):
@@ -116,14 +123,23 @@ async def test_daemons_share_a_machine_and_keep_their_ports(grove):
 async def test_a_taken_port_is_one_error(grove):
     ash, birch = grove.cluster("ash", "birch")
     port = (await ash.start()).mesh.port
-    with pytest.raises(BywayError, match=f"cannot listen on port {port}: it is taken"):
+    with one_error(f"cannot listen on port {port}: it is taken"):
         await birch.start(port=port)
 
 
 async def test_an_unknown_interface_is_one_error(grove):
     (ash,) = grove.cluster("ash")
-    with pytest.raises(BywayError, match=r"no interface 'eht0' .* has lo"):
+    with one_error(r"no interface 'eht0' .* has lo"):
         await ash.start(interfaces=["eht0"])
+
+
+@pytest.mark.parametrize("interfaces", [["lo"], []])
+async def test_a_configured_peer_may_have_an_ipv6_address(grove, interfaces):
+    ash, birch = grove.cluster("ash", "birch")
+    address = f"[::1]:{(await ash.start(interfaces=interfaces)).mesh.port}"
+    await birch.start(address)
+    await grove.converge(ash, birch)
+    assert birch.report(ash).addresses[0] == address
 
 
 async def test_on_loopback_only_loopback_listens(grove):
@@ -131,4 +147,4 @@ async def test_on_loopback_only_loopback_listens(grove):
     await ash.start(interfaces=["lo"])
     sockets = psutil.Process().net_connections("tcp")
     listening = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
-    assert [ip for ip, port in listening if port == ash.mesh.port] == ["127.0.0.1"]
+    assert {ip for ip, port in listening if port == ash.mesh.port} == {"127.0.0.1", "::1"}

@@ -9,10 +9,11 @@ import trio
 from msgspec.structs import replace
 
 from byway.peers import invitations, joining
-from byway.peers.channel import Channel, connect, newcomer_context
+from byway.peers.channel import Channel, newcomer_context
 from byway.peers.identity import load_identity
 from byway.peers.invitations import invite, void_invitations
 from byway.peers.joining import join
+from byway.peers.tcp import connect
 from byway.peers.tokens import format_token, parse_token
 from byway.peers.wire import Application
 from byway.protocol.errors import BywayError, Unreachable

@@ -35,7 +35,7 @@ async def test_a_report_gives_what_the_peer_said_of_itself(grove):
     (report,) = birch.mesh.reports()
     assert (report.id, report.name, report.self, report.state) == (ash.id, "ash", False, "alive")
     assert (report.slots, report.labels, report.version) == (3, {"tree": "ash"}, "1.2.3")
-    assert report.addresses == [ash.address]
+    assert report.addresses == ash.mesh.addresses()
 
 
 async def test_with_no_link_traffic_is_dropped_and_a_call_fails_at_once(grove):
