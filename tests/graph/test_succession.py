@@ -80,3 +80,18 @@ def test_seeds_that_need_several_messages_all_arrive(node):
     assert node.byway("resume", run, check=False).returncode == 1
     assert len(ran(node.cwd)) == 80
     assert sum(bool(task["reused"]) for task in node.json("gather", "last")["tasks"]) == 80
+
+
+def test_a_run_that_gc_took_is_a_gap_by_any_name_and_is_not_resumed(node):
+    run = run_to_its_end(node, "--", "false")
+
+    def collected():
+        node.byway("gc", "--older-than", "0s")
+        return node.gather(run, check=False).returncode == 3
+
+    wait_until(collected)
+    for name in run[:8], "last":
+        done = node.gather(name, check=False)
+        assert done.returncode == 3 and b"has taken the run's records on ash" in done.stderr
+        refused = node.byway("resume", name, "--force", check=False)
+        assert refused.returncode == 125 and b"has taken run" in refused.stderr
