@@ -9,6 +9,7 @@ from byway.protocol.errors import EXIT_REFUSED
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from byway.client.connection import Map
+    from byway.protocol.tasks import Data
 
 JSON_OUTPUT_BYTES_MAX = 64 << 20  # Of each stream. The rest is left to `byway logs`.
 
@@ -21,6 +22,8 @@ class Destination:
         self.patch = patch
         self.sent_at = sent_at  # A replay is told of the first request's time, but knows better.
         self.offered: set[str] = set()  # Which of "files" and "patch" there turned out to be.
+        # By task: a tree that the run being resumed fetched. Its files are ours, unless edited.
+        self.earlier: dict[str, Data] = {}
 
 
 class Screen:

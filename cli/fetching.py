@@ -45,7 +45,8 @@ def bring_files(
     # What was sent matters only where something is already there.
     sent: list[Entry] = []
     if any(os.path.lexists(os.path.join(os.fsencode(out), entry.path)) for entry in entries):
-        sent = read_entries(harvest.sent, source)
+        earlier = destination.earlier.get(verdict.report.id)
+        sent = read_entries([*harvest.sent, *filter(None, [earlier])], source)
     sent_at = destination.sent_at or harvest.sent_at
     conflicts = deliver(entries, source, out, sent=sent, sent_at=sent_at)
     for conflict in conflicts[:CONFLICTS_NAMED_MAX]:

@@ -38,6 +38,7 @@ class Order:
         self._alive = _count_alive(request(self._session, Peers(), Roster))
         self._succession = self._persist(lambda: Succession(home, options.run))
         self._name = short(self._succession.latest.run)
+        self._destination = Destination(options.out or ".", options.patch or "")
 
     def _persist(self, step: Callable[[], T]) -> T:
         """Ride out a restart of the daemon, after which every peer looks down for a moment."""
@@ -114,6 +115,8 @@ class Order:
                 f"another order resumed the run first, as {short(match.run)}, without --redo",
                 "wait for it to end, and resume it with --redo",
             )
+        if match.owner == plan.owner:  # No other node is sure to have those trees.
+            self._destination.earlier = plan.fetched
         if not options.detach:
             remark(f"resuming run {self._name} as {short(match.run)}")
         return match
@@ -132,7 +135,7 @@ class Order:
             else:
                 print(match.task)
             return 0
-        destination = Destination(options.out or ".", options.patch or "")
+        destination = self._destination
         if items is None:
             return follow(
                 session,

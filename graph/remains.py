@@ -8,7 +8,17 @@ from byway.graph.speeches import Path
 from byway.protocol.ids import work_digest
 from byway.protocol.messages import Plant, Recall, Remember, Result
 from byway.protocol.records import Settle, decode_body
-from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Outcome, Seed, State, Task
+from byway.protocol.tasks import (
+    STEP_BEGUN,
+    STEP_DONE,
+    TIMER,
+    Cell,
+    Data,
+    Outcome,
+    Seed,
+    State,
+    Task,
+)
 
 
 class Part(Struct, gc=False):
@@ -31,6 +41,7 @@ class Remains:
         self.seeds: dict[tuple[Path, str], Seed] = {}  # By path and cell.
         self.holders: dict[str, set[str]] = {}  # The nodes that have had each blob.
         self.steps_begun: set[tuple[Path, str]] = set()  # Those with no recorded end.
+        self.fetched: dict[Path, Data] = {}  # By the root or its items, however they ended.
         self._graph = graph
         self._root = root
         self._paths: dict[str, Path] = {}
@@ -88,6 +99,9 @@ class Remains:
                 self._note_holders(seed.value.outcome, record)
 
     def _add_outcome(self, path: Path, body: Result | Settle, record: RecordRow) -> None:
+        shown = not path or (len(path) == 1 and self._root.spec.batch)
+        if shown and isinstance(body, Settle) and body.outcome.files.blob:
+            self.fetched[path] = body.outcome.files
         if body.outcome.state is not State.SUCCEEDED or record.task not in self._digests:
             return
         self._note_holders(body.outcome, record)

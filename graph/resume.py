@@ -12,7 +12,7 @@ from byway.graph.model import Graph
 from byway.graph.remains import Part, Remains
 from byway.graph.speeches import Path, bus_seeds
 from byway.protocol.errors import BywayError
-from byway.protocol.ids import path_id, short
+from byway.protocol.ids import path_id, resumed_id, short
 from byway.protocol.tasks import STEP_DONE, Data, Seed, Spec, State
 
 
@@ -28,6 +28,7 @@ class Plan(Struct):
     seeds: list[Seed]
     needs: list[Need]  # The blobs that the new owner must hold: the seeds' and the root's own.
     batches: set[Path]  # These are never reused whole, but item by item.
+    fetched: dict[str, Data]  # What each task gave back, by the id that it will have.
     finished: bool  # The run succeeded, and nothing in it has to run again.
     doubts: list[str]  # Why work might be repeated unawares. A person must overrule these.
     might_repeat: list[str]
@@ -96,6 +97,7 @@ def plan_resume(
     doubts = [gap.detail for gap in graph.gaps]
     if any(not part.state.final for part in remains.parts.values()):
         doubts.append("some of its tasks are not known to have ended")
+    successor = resumed_id(graph.run)
     return Plan(
         run=graph.run,
         owner=root.owner,
@@ -103,6 +105,7 @@ def plan_resume(
         seeds=seeds,
         needs=needs,
         batches={path for path, part in remains.parts.items() if part.batch},
+        fetched={path_id(successor, list(path)): tree for path, tree in remains.fetched.items()},
         finished=() in done and remains.parts[()].state is State.SUCCEEDED,
         doubts=doubts,
         might_repeat=list(_might_repeat(graph, remains, done)),

@@ -14,7 +14,7 @@ from byway.daemon.core.rows import Asker, Owned, Phase
 from byway.protocol.ids import short, work_digest
 from byway.protocol.messages import Charge, Charged, Refuse, Submit
 from byway.protocol.queries import Tally
-from byway.protocol.tasks import Outcome, Quota, State, Task
+from byway.protocol.tasks import Outcome, Quota, Seed, State, Task
 
 
 class Intake:
@@ -97,7 +97,7 @@ class Intake:
             start_by_at=None if spec.batch else context.after(spec.start_within),
             unpaid=unpaid,
             askers=[asker] if asker else [],
-            seed=None if spec.batch else self._cells.seed(definition.id, definition.order),
+            seed=self._seed(definition),
             index=index,
             tally=Tally() if spec.batch else None,
         )
@@ -114,6 +114,11 @@ class Intake:
             self._owner.settle(task, refusal)
         else:
             self._pay(task)
+
+    def _seed(self, task: Task) -> Seed | None:
+        """A batch is reused item by item, and its `--key` may now stand for other work."""
+        seed = None if task.spec.batch else self._cells.seed(task.id, task.order)
+        return seed if seed and seed.value.digest == work_digest(task.spec) else None
 
     def _beyond_reach(self, task: Task) -> Outcome | None:
         if task.levels < 1:

@@ -189,3 +189,24 @@ def test_resume_rides_out_restarts_of_the_daemon(lan):
     stdout, stderr = client.communicate()
     assert (client.returncode, stdout) == (0, b"from a\nfrom b\n"), stderr
     assert ran(lan.shared) == list("abb")
+
+
+def test_what_a_failure_fetched_is_replaced_unless_it_was_edited(ash, shared):
+    job = ["--fetch", "report", "--", "sh", "-c", f"ls {shared}/mended > report 2>&1"]
+    ash.delegate(*job, cwd=shared, check=False)
+    run = run_of(ash)
+    ash.delegate("--each", *job, input=lines("ab"), cwd=shared, check=False)
+    (shared / "b/report").write_text("mine")
+    (shared / "mended").touch()
+    assert ash.byway("resume", "last", cwd=shared, check=False).stderr.count(b"conflict:") == 1
+    ash.byway("resume", run, cwd=shared)
+    reports = [(shared / folder / "report").read_text() for folder in ".ab"]
+    assert reports == [f"{shared}/mended\n", f"{shared}/mended\n", "mine"]
+
+
+def test_a_keyed_batch_whose_command_has_changed_reuses_nothing(ash, shared):
+    each = "printf 'a\\nb\\n' | delegate --each --key work -- sh -c"
+    (shared / "job").write_text(f"{each} 'echo old $0; test $0 = a'")
+    ash.delegate("--", "sh", shared / "job", check=False)
+    (shared / "job").write_text(f"{each} 'echo new $0'")
+    assert ash.byway("resume", "last").stdout == b"new a\nnew b\n"
