@@ -8,11 +8,11 @@ from argparse import Namespace
 from collections.abc import Collection
 
 from byway.cli.parsing import Commands, add_command, add_json
-from byway.cli.sending import sent_paths
 from byway.cli.terminal import print_json, remark
 from byway.client.bulk import RemoteBlobs, request, send_tree
 from byway.client.calls import exchange, find_task, on_every_node
 from byway.client.connection import Connection
+from byway.client.sending import sent_paths
 from byway.client.session import Session, new_nonce
 from byway.files.home import find_home
 from byway.files.scan import scan_folder

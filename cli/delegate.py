@@ -10,9 +10,8 @@ import time
 from byway.cli.attach import Destination, cancel, follow
 from byway.cli.options import HELP_HINT, check_together, help_text, parse
 from byway.cli.terminal import print_json, remark, run_program, write_all
-from byway.client.connection import NoDaemon
 from byway.client.session import Session, new_nonce
-from byway.files.home import SYSTEM_HOME, find_home
+from byway.files.home import find_home
 from byway.protocol import limits
 from byway.protocol.errors import EXIT_REFUSED, BywayError
 from byway.protocol.versions import RELEASE
@@ -42,7 +41,7 @@ def delegate(arguments: list[str]) -> int:
     home = find_home()
     home.via = spec.pop("via", home.via)
     session = Session(home, remark)
-    _ensure_daemon(session)
+    session.ensure_daemon()
     _add_input(session, spec)
     items = _add_batch(session, spec)
     nonce = new_nonce()
@@ -76,7 +75,7 @@ def delegate(arguments: list[str]) -> int:
 def _add_input(session: Session, spec: Map) -> None:
     paths, force, command = spec.pop("send", []), spec.pop("force", False), spec["argv"][0]
     if paths or "fetch" in spec or (b"/" in command and not command.startswith(b"/")):
-        from byway.cli.sending import send_files
+        from byway.client.sending import send_files
 
         send_files(session, spec, paths, force=force)
     if "stdin" in spec:
@@ -99,22 +98,6 @@ def _add_batch(session: Session, spec: Map) -> Iterator[list[bytes]] | None:
 
     batch["first"], items = items_from_stdin(null=spec.pop("0", False))
     return items
-
-
-def _ensure_daemon(session: Session) -> None:
-    """With no daemon and no cluster, start a private one."""
-    home = session.home
-    try:
-        session.connect()
-    except NoDaemon:
-        if home.via:
-            raise
-        if home.in_cluster or home.path == SYSTEM_HOME or session.in_task:
-            return
-        from byway.client.launch import start_daemon
-
-        if start_daemon(home, []):
-            remark(f"started a private daemon in {home.path}; `byway down` stops it")
 
 
 def _upload_stdin(session: Session) -> Map:

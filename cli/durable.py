@@ -4,29 +4,23 @@ import errno
 import hashlib
 import os
 import selectors
+import signal
 import subprocess
 import tempfile
 import time
 from argparse import REMAINDER, Namespace
 from typing import IO
 
-import msgspec
-
 from byway.cli.parsing import Commands, add_command, duration
 from byway.cli.terminal import remark, write_all
-from byway.client.bulk import request
-from byway.client.session import Session, new_nonce
+from byway.client import cells
+from byway.client.session import Session
 from byway.files.home import find_home
 from byway.protocol import errors
-from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import CHUNK_BYTES, TEXT_CHARS_MAX
 from byway.protocol.masking import SECRETS_VARIABLE, Mask
-from byway.protocol.messages import Recall
-from byway.protocol.requests import Keep, Nap
-from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Data, Outcome, State
 
-NAP_SECONDS_MAX = 10.0  # A socket's time-out does not count time spent suspended, and we do.
 FULL_DISK_RETRY_SECONDS = 0.25
 
 
@@ -51,32 +45,8 @@ def _session() -> Session:
     return session
 
 
-def _keep(session: Session, key: str, value: Cell | None, *, counted: bool = False) -> Recall:
-    keep = Keep(new_nonce(), key, value, counted)
-    return request(session, keep, Recall)
-
-
-def _now() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
-
-
 def sleep(options: Namespace) -> int:
-    session = _session()
-    timer = _keep(session, f"{TIMER}{options.seconds}", Cell(), counted=True)
-    due = _now() + options.seconds - timer.age
-
-    def nap() -> None:
-        if due > _now():
-            connection = session.connect()
-            connection.send_payload(encode(Nap()))
-            while (left := due - _now()) > 0:
-                connection.set_timeout(min(left, NAP_SECONDS_MAX))
-                try:
-                    connection.receive()
-                except TimeoutError:
-                    pass
-
-    session.persist(nap)
+    cells.sleep(_session(), options.seconds)
     return 0
 
 
@@ -92,29 +62,32 @@ def step(options: Namespace) -> int:
         )
     session = _session()
     digest = hashlib.sha256(b"\0".join(map(os.fsencode, argv))).hexdigest()
-    done = _keep(session, STEP_DONE + key, None).value
-    begun = None if done else _keep(session, STEP_BEGUN + key, Cell(digest))
-    earlier = begun.value if begun else done
-    if earlier and earlier.digest != digest:
-        raise BywayError(f"the step {key!r} already stands for another command", "use a new key")
-    if done and done.outcome:
-        for descriptor, data in enumerate((done.outcome.stdout, done.outcome.stderr), 1):
-            for piece in session.download(msgspec.to_builtins(data, builtin_types=[bytes])):
-                write_all(descriptor, piece)
-        return done.outcome.status
-    if begun and not begun.fresh and not options.repeatable:
+    earlier = cells.begin_step(session, key, digest, repeatable=options.repeatable)
+    if earlier == cells.CUT_OFF:
         remark(
             f"the step {key!r} began earlier and did not report back, so it may have run",
             "if it is safe to run twice, give it --repeatable",
         )
         return errors.EXIT_LOST
+    if earlier:
+        for descriptor, stream in enumerate(("stdout", "stderr"), 1):
+            for piece in session.download(earlier.get(stream, {})):
+                write_all(descriptor, piece)
+        return int(earlier.get("exit_code", 0))
     session.disconnect()
+    told_to_stop: list[int] = []  # Its command has been told too, and may need us to read on.
+    signal.signal(signal.SIGTERM, lambda number, _: told_to_stop.append(number))
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         code = _run(argv, stdout, stderr)
-        outcome = Outcome(State.FAILED if code else State.SUCCEEDED, code)
-        outcome.stdout = msgspec.convert(session.upload(stdout.fileno()), Data)
-        outcome.stderr = msgspec.convert(session.upload(stderr.fileno()), Data)
-    _keep(session, STEP_DONE + key, Cell(digest, outcome))
+        if code and told_to_stop:
+            return code  # It was cut off, which is not the same as having failed.
+        outcome = {
+            "state": "failed" if code else "succeeded",
+            "exit_code": code,
+            "stdout": session.upload(stdout.fileno()),
+            "stderr": session.upload(stderr.fileno()),
+        }
+    cells.end_step(session, key, digest, outcome)
     return code
 
 

@@ -76,6 +76,13 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
+    def abort(self) -> None:
+        """End it under any other thread that is reading or writing."""
+        try:
+            self._socket.shutdown(_socket.SHUT_RDWR)
+        except OSError:
+            pass  # It has ended already.
+
     def set_timeout(self, seconds: float | None) -> None:
         """Make a longer wait raise TimeoutError, after which the connection is of no use."""
         self._socket.settimeout(seconds)

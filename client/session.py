@@ -9,7 +9,7 @@ import os
 import time
 
 from byway.client.connection import Connection, NoDaemon
-from byway.files.home import Home, enclosing_home
+from byway.files.home import SYSTEM_HOME, Home, enclosing_home
 from byway.protocol.errors import Unreachable
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 
@@ -76,30 +76,49 @@ class Session:
     def call(self, request: Map) -> Map:
         return self.persist(lambda: self.connect().call(request))
 
+    def ensure_daemon(self) -> None:
+        """With no daemon and no cluster, start a private one."""
+        home = self.home
+        try:
+            self.connect()
+        except NoDaemon:
+            if self.in_task:
+                return
+            if home.via or home.in_cluster or home.path == SYSTEM_HOME:
+                raise
+            from byway.client.launch import start_daemon
+
+            if start_daemon(home, []):
+                self._remark(f"started a private daemon in {home.path}; `byway down` stops it", "")
+
     def upload(self, descriptor: int) -> Map:
         """The content of a regular file, as a Data that the daemon holds."""
         size = os.fstat(descriptor).st_size
         if size <= INLINE_BYTES_MAX:
             return {"size": size, "inline": os.pread(descriptor, size, 0)}
+        return self.upload_pieces(size, lambda offset, most: os.pread(descriptor, most, offset))
 
+    def upload_pieces(self, size: int, read: Callable[[int, int], bytes]) -> Map:
         def send() -> Map:
             connection = self.connect()
             connection.send({"kind": "upload", "size": size})
             for offset in range(0, size, CHUNK_BYTES):
-                content = os.pread(descriptor, CHUNK_BYTES, offset)
-                connection.send({"kind": "chunk", "content": content})
+                connection.send({"kind": "chunk", "content": read(offset, CHUNK_BYTES)})
             data: Map = connection.receive()["data"]
             return data
 
         return self.persist(send)
 
-    def download(self, data: Map) -> Iterator[bytes]:
-        """The bytes of a Data from one of the calling task's cells."""
+    def download(self, data: Map, holder: str = "") -> Iterator[bytes]:
+        """The bytes of a Data that this node holds, or else one of the calling task's cells."""
         if not data.get("blob"):
             yield data.get("inline", b"")
             return
         for offset in range(0, data["size"], CHUNK_BYTES):
-            yield self.call({"kind": "download", "data": data, "offset": offset})["content"]
+            request = {"kind": "download", "data": data, "offset": offset}
+            if holder:
+                request = {"kind": "ask", "node": holder, "query": request | {"kind": "readblob"}}
+            yield self.call(request)["content"]
 
 
 class Watcher:

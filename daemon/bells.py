@@ -3,6 +3,7 @@
 import trio
 
 ATTEMPT_ENDED = "attempt ended"  # Other bells go by the id of a task.
+SETTLED = " settled"  # After a task's id: for those who care about nothing else.
 
 
 class Bells:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from byway.daemon.bells import Bells
+from byway.daemon.bells import SETTLED, Bells
 from byway.daemon.clock import Clock
 from byway.daemon.core.backlog import Backlog
 from byway.daemon.core.events import (
@@ -42,6 +42,15 @@ WALL_DRIFT_SECONDS_MAX = 2.0
 log = logging.getLogger(__name__)
 
 
+Answerable = Called | Delivered | Reconfigured | SecretsChanged
+
+
+class _Question:
+    def __init__(self) -> None:
+        self.answered = trio.Event()
+        self.response: Respond | None = None
+
+
 class Engine:
     def __init__(
         self, node: Node, backlog: Backlog, journal: Journal, clock: Clock, life: Life, bells: Bells
@@ -58,8 +67,8 @@ class Engine:
         self._inbox: list[Event] = []
         self._arrived = trio.Event()
         self._drained = trio.lowlevel.ParkingLot()
-        self._callers: dict[str, list[trio.MemorySendChannel[Respond | None]]] = {}
         self._chores: deque[Callable[[], Awaitable[None]]] = deque()
+        self._questions: dict[str, _Question] = {}  # Each is answered, if only by a refusal.
         self._commit_seconds = 0.0
         self._recommit_at: float | None = None  # Set while the disk refuses.
 
@@ -71,20 +80,21 @@ class Engine:
         while len(self._inbox) >= INBOX_EVENTS_MAX:
             await self._drained.park()
 
-    async def call(self, event: Called | Delivered | Reconfigured | SecretsChanged) -> Respond:
-        sender, receiver = trio.open_memory_channel[Respond | None](1)
-        callers = self._callers.setdefault(event.nonce, [])
-        callers.append(sender)
+    async def call(self, event: Answerable) -> Respond:
+        return await self.ask(event)()
+
+    def ask(self, event: Answerable) -> Callable[[], Awaitable[Respond]]:
+        """Post the event now, and give the means to wait for its answer later."""
+        question = self._questions.setdefault(event.nonce, _Question())
         self.post(event)
-        try:
-            response = await receiver.receive()
-        finally:
-            callers.remove(sender)
-            if not callers and self._callers.get(event.nonce) is callers:
-                del self._callers[event.nonce]
-        if response is None:
-            raise self.no_room()
-        return response
+
+        async def answer() -> Respond:
+            await question.answered.wait()
+            if question.response is None:
+                raise self.no_room()
+            return question.response
+
+        return answer
 
     async def between_steps(self, chore: Callable[[Journal], T]) -> T:
         """Run a short chore in a thread, at a moment when the journal has all that the core knows.
@@ -121,8 +131,9 @@ class Engine:
         self._stamper = Stamper(home, self.life.life, self._position, self.clock.now())
 
     def _respond(self, nonce: str, response: Respond | None) -> None:
-        for sender in self._callers.pop(nonce, []):
-            sender.send_nowait(response)
+        if question := self._questions.pop(nonce, None):
+            question.response = response
+            question.answered.set()
 
     async def run(self, perform: Callable[[Effect], None]) -> None:
         while True:
@@ -143,9 +154,11 @@ class Engine:
         self._backlog.add(self.node.handle(batch, self.clock.now(), time.time()))
         committed = await self._commit()
         if committed:
-            for shelf, key in self._backlog.rows:
+            for (shelf, key), row in self._backlog.rows.items():
                 if shelf is Shelf.TASKS:
                     self._bells.ring(key)
+                    if not row.open:
+                        self._bells.ring(key + SETTLED)
         for effect in self._backlog.committed() if committed else self._backlog.refused():
             if isinstance(effect, Respond):
                 self._respond(effect.nonce, effect)

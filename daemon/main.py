@@ -113,7 +113,7 @@ class Daemon:
         home, config, engine, bells = self._home, self._config, self._engine, self._bells
         group = folder.open_to_group(home, config.group)
         cgroup = claim_cgroup()  # Before the fork server starts, so that it is in there too.
-        pool = Pool(home, config.slots, _raise_open_files_limit())
+        pool = Pool(home, config, _raise_open_files_limit())
         if config.slots:
             pool.fork_server()
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
@@ -146,6 +146,7 @@ class Daemon:
                 nursery.start_soon(
                     serve_clients, listen_at(home.socket, CLIENTS_MAX, group), service
                 )
+                nursery.start_soon(pool.tidy)
                 nursery.start_soon(self._supervisor.feed_watchdog, engine)
                 nursery.start_soon(collector.run)
                 log.info("%s is up in %s, with %d slots", self._me.name, home.path, config.slots)

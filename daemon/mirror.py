@@ -90,5 +90,5 @@ class Mirror:
             await self._transfers.complete(
                 data, follow.node, path, lambda: self._bells.ring(follow.task)
             )
-        for tree in (outcome.files, outcome.changes):
-            await self._transfers.pull(tree, follow.node)
+        for data in (outcome.files, outcome.changes, outcome.value):
+            await self._transfers.pull(data, follow.node)

@@ -1,7 +1,11 @@
 """From what a worker reports, and the files that it leaves, to an attempt's Outcome."""
 
+from msgspec.structs import replace
+
 from byway.daemon.worker.orders import Exit
 from byway.files.blobs import Blobs
+from byway.protocol.codec import Decoder, Plain
+from byway.protocol.errors import Malformed
 from byway.protocol.tasks import Data, Outcome, State
 from byway.protocol.text import clip
 
@@ -25,6 +29,33 @@ def outcome_of(ended: Exit | None, stdout: Data, stderr: Data, blobs: Blobs, nod
         state = State.SUCCEEDED if ended["code"] == 0 else State.FAILED
     error = _telling_line(stderr, blobs) if state is State.FAILED else ""
     return Outcome(state, ended["code"], ended["reason"], "", error, stdout, stderr)
+
+
+class _Raised(Plain):
+    """The part of a function's account of its failure that concerns the daemon."""
+
+    summary: str = ""
+    refusal: str = ""
+    hint: str = ""
+
+
+def with_value(outcome: Outcome, ended: Exit, value: Data, blobs: Blobs, node: str) -> Outcome:
+    """The outcome of a function, which has to return something in order to succeed."""
+    if outcome.state not in (State.SUCCEEDED, State.FAILED) or ended["stopped"]:
+        return outcome
+    if value.size != ended.get("value", 0):
+        reason = f"it ended, but {node} went down before saving its result"
+        return replace(outcome, state=State.LOST, exit_code=None, reason=reason, hint=LOST_HINT)
+    if outcome.state is State.SUCCEEDED and value.size:
+        return replace(outcome, value=value)
+    try:
+        raised = Decoder[_Raised](_Raised)(blobs.read(value, 0))
+    except Malformed:
+        reason = outcome.reason or f"its Python exited with {ended['code']} before it returned"
+        return replace(outcome, state=State.FAILED, reason=reason)
+    if raised.refusal:
+        return replace(outcome, state=State.REFUSED, reason=raised.refusal, hint=raised.hint)
+    return replace(outcome, value=value, error=clip(raised.summary, ERROR_CHARS_MAX))
 
 
 def _telling_line(stderr: Data, blobs: Blobs) -> str:

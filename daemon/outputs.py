@@ -2,12 +2,12 @@
 
 import os
 
-from byway.daemon.bells import Bells
+from byway.daemon.bells import SETTLED, Bells
 from byway.daemon.core.batches import end_key, item_key
-from byway.daemon.core.events import Delivered
+from byway.daemon.core.events import Attending, Delivered
 from byway.daemon.core.rows import Listed, Owned
 from byway.daemon.engine import Engine
-from byway.daemon.reports import describe, verdict_of
+from byway.daemon.reports import describe, harvest_of, verdict_of
 from byway.daemon.runner import Runner
 from byway.daemon.workspace import spool_path
 from byway.files.blobs import Blobs, read_piece
@@ -19,9 +19,11 @@ from byway.protocol.ids import attempt_id, child_id, short
 from byway.protocol.limits import CHUNK_BYTES
 from byway.protocol.queries import (
     Cursor,
+    End,
     ItemEnd,
     Items,
     Output,
+    ReadEnd,
     ReadItems,
     ReadOutput,
     ReadSpool,
@@ -71,6 +73,19 @@ class Outputs:
             if not (output.idle and query.wait):
                 return output
             await self._bells.wait(query.task)
+
+    async def read_end(self, query: ReadEnd) -> End:
+        if query.attending:
+            self._engine.post(Attending(query.task, present=True))
+        try:
+            while not (outcome := (task := self._owned(query.task)).outcome):
+                await self._bells.wait(f"{query.task}{SETTLED}")
+        finally:
+            if query.attending:
+                self._engine.post(Attending(query.task, present=False))
+        self._engine.post(Delivered("", query.task))
+        ran_on = self._context.name_of(task.tries[-1].node) if task.tries else ""
+        return End(outcome, task.seed.node if task.seed else ran_on, harvest_of(task, outcome))
 
     def _output_after(self, task: Owned, cursor: Cursor) -> Output:
         """Every attempt's stderr, but the stdout only of an attempt that is known to count."""

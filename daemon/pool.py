@@ -5,16 +5,29 @@ import resource
 import socket
 import subprocess
 import sys
+import threading
 
 import msgpack
 import trio
 
 from byway.daemon.lines import Line, listen_at
-from byway.daemon.worker.orders import MARKER_BYTES, Notice, Run, Stop, read_marker
+from byway.daemon.worker.orders import (
+    MARKER_BYTES,
+    PRELOAD_VARIABLE,
+    Notice,
+    Run,
+    Stop,
+    read_marker,
+)
+from byway.files.config import Config
 from byway.files.home import WORKER_MODULE, Home, remove, write_durably
+from byway.files.removal import remove_tree
 from byway.protocol.errors import Malformed
 
-IDLE_WORKERS_SPARE = 2  # Kept beyond one for each slot. Others leave when their attempt ends.
+IDLE_WORKERS_SPARE = 2  # For commands, beyond one for each slot: these are kept for good.
+IDLE_WORKERS_MAX = 64  # Beyond one for each slot: these are kept while a deep tree may want them,
+IDLE_SECONDS = 15.0  # which is from this long to twice as long.
+PYTHON_NEEDS = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
 
 
 class WorkerHandle:
@@ -24,6 +37,9 @@ class WorkerHandle:
         self._path = path
         self.pid = 0
         self.damaged = False
+        self.code_folder = f"{path}.code"
+        self.preload = self.key = ""
+        self.idle_since = 0.0
         try:
             self._line: Line | None = Line.connect(f"{path}.socket")
         except (ConnectionError, FileNotFoundError):
@@ -59,55 +75,94 @@ class WorkerHandle:
         self._hang_up()
         remove(f"{self._path}.socket")
         remove(f"{self._path}.marker")
+        if os.path.exists(self.code_folder):
+            threading.Thread(target=remove_tree, args=[self.code_folder], daemon=True).start()
 
 
 class Pool:
-    def __init__(self, home: Home, slots: int, open_files: tuple[int, int]) -> None:
+    """Has a fork server for each preload list. Commands need none, and theirs stays."""
+
+    def __init__(self, home: Home, config: Config, open_files: tuple[int, int]) -> None:
         self._home = home
-        self._idle_max = slots + IDLE_WORKERS_SPARE
+        self._config = config
         self._open_files = open_files  # The limit that tasks get: the daemon's, before it rose.
-        self._idle: list[WorkerHandle] = []
-        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._idle: list[WorkerHandle] = []  # The latest to be released is last.
+        self._servers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
         self._forking = trio.Lock()
+        self._released = trio.Event()
 
     def leftovers(self) -> list[WorkerHandle]:
         folder = self._home.workers
-        names = [name for name in sorted(os.listdir(folder)) if name.endswith(".marker")]
-        return [WorkerHandle(f"{folder}/{name.removesuffix('.marker')}") for name in names]
+        stems = sorted({f"{folder}/{name.partition('.')[0]}" for name in os.listdir(folder)})
+        workers = [WorkerHandle(stem) for stem in stems]
+        for worker, stem in zip(list(workers), stems, strict=True):
+            if not os.path.exists(f"{stem}.marker"):  # It was being made or dismissed.
+                workers.remove(worker)
+                worker.dismiss()
+        return workers
 
-    async def acquire(self) -> WorkerHandle:
-        if self._idle:
-            return self._idle.pop()
-        async with self._forking:
-            path = await trio.to_thread.run_sync(self._fork)
-        worker = WorkerHandle(path)
-        await worker.listen()
+    async def acquire(self, preload: str = "", key: str = "") -> WorkerHandle:
+        """Best of all, one whose interpreter has the same key."""
+        fitting = [worker for worker in reversed(self._idle) if worker.preload == preload]
+        warm = [worker for worker in fitting if worker.key == key]
+        if warm or len(fitting) >= self._config.slots + IDLE_WORKERS_SPARE:
+            self._idle.remove(worker := warm[0] if warm else fitting[-1])
+        else:
+            async with self._forking:
+                worker = WorkerHandle(await trio.to_thread.run_sync(self._fork, preload))
+            await worker.listen()
+        worker.preload, worker.key = preload, key
         return worker
 
     def release(self, worker: WorkerHandle, *, reusable: bool = True) -> None:
-        if reusable and worker.alive and len(self._idle) < self._idle_max:
+        if reusable and worker.alive:
+            worker.idle_since = trio.current_time()
             self._idle.append(worker)
         else:
             worker.dismiss()
+        if len(self._idle) > self._config.slots + IDLE_WORKERS_MAX:
+            self._idle.pop(0).dismiss()
+        self._released.set()
 
-    def _fork(self) -> str:
+    async def tidy(self) -> None:
+        """Warm workers leave when they have been idle for a while, and their server with them."""
+        while True:
+            await self._released.wait()
+            self._released = trio.Event()
+            await trio.sleep(IDLE_SECONDS)
+            cold = [worker for worker in self._idle if not worker.preload]
+            kept = cold[-(self._config.slots + IDLE_WORKERS_SPARE) :]
+            for worker in list(self._idle):
+                if worker not in kept and worker.idle_since <= trio.current_time() - IDLE_SECONDS:
+                    self._idle.remove(worker)
+                    worker.dismiss()
+            async with self._forking:
+                for preload in set(self._servers) - {"", *(w.preload for w in self._idle)}:
+                    process, line = self._servers.pop(preload)
+                    line.close()  # It stays for as long as any of its workers does.
+                    threading.Thread(target=process.wait, daemon=True).start()
+
+    def _fork(self, preload: str) -> str:
         path = f"{self._home.workers}/{os.urandom(6).hex()}"
         write_durably(f"{path}.marker", bytes(MARKER_BYTES))
         with open(f"{path}.marker", "r+b") as marker, listen_at(f"{path}.socket", 16) as listener:
-            socket.send_fds(self.fork_server(), [b"w"], [listener.fileno(), marker.fileno()])
+            socket.send_fds(self.fork_server(preload), [b"w"], [listener.fileno(), marker.fileno()])
         return path
 
-    def fork_server(self) -> socket.socket:
+    def fork_server(self, preload: str = "") -> socket.socket:
         """The way to a running fork server."""
-        if self._server and self._server[0].poll() is None:
-            return self._server[1]
-        if self._server:
-            self._server[1].close()
+        if server := self._servers.get(preload):
+            if server[0].poll() is None:
+                return server[1]
+            server[1].close()
         ours, theirs = socket.socketpair()
+        # Interpreters are forked from it, so it must not have our secrets in its environment.
+        env = {name: value for name, value in os.environ.items() if name.startswith(PYTHON_NEEDS)}
         # It outlives us, so it must hold neither our terminal nor a pipe that someone reads.
         with theirs, open(self._home.log, "ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", WORKER_MODULE, self._home.path],
+                env={**env, PRELOAD_VARIABLE: preload},
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
@@ -115,5 +170,5 @@ class Pool:
                 start_new_session=True,
             )
         resource.prlimit(process.pid, resource.RLIMIT_NOFILE, self._open_files)
-        self._server = (process, ours)
+        self._servers[preload] = (process, ours)
         return ours

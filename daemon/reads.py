@@ -73,6 +73,8 @@ class Reads:
             case queries.ReadOutput():
                 self._refuse_collected(query.task)
                 return await self._outputs.read_output(query)
+            case queries.ReadEnd():
+                return await self._outputs.read_end(query)
             case queries.ReadSpool():
                 return await self._outputs.read_spool(query)
             case queries.ReadItems():

@@ -77,6 +77,8 @@ def _waiting_for(task: Owned, node: Node) -> str:
         return f"copying its output from {name}" if task.phase is Phase.COLLECTING else ""
     if task.phase is Phase.CHARGING:
         return f"waiting for {context.name_of(task.unpaid[-1].node)} to count it against a limit"
+    if task.definition.spec.scope:
+        return ""
     if tally := task.tally:
         more = "" if tally.sealed else "; waiting for more"
         return (
@@ -102,6 +104,10 @@ def verdict_of(task: Owned, outcome: Outcome, node: Node) -> Verdict:
     verdict = Verdict(outcome.status, report, remark, outcome.hint)
     if spec.batch and outcome.exit_code:
         verdict.status = outcome.exit_code  # However it was stopped.
-    if outcome.files.blob or outcome.changes.blob:
-        verdict.harvest = Harvest(outcome.files, outcome.changes, spec.files, spec.sent_at)
+    verdict.harvest = harvest_of(task, outcome)
     return verdict
+
+
+def harvest_of(task: Owned, outcome: Outcome) -> Harvest | None:
+    spec, any_files = task.definition.spec, outcome.files.blob or outcome.changes.blob
+    return Harvest(outcome.files, outcome.changes, spec.files, spec.sent_at) if any_files else None

@@ -14,12 +14,12 @@ from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.callers import ancestry, is_stray
 from byway.daemon.core.events import Exited, Overdue, Start
 from byway.daemon.engine import Engine
-from byway.daemon.outcomes import outcome_of
+from byway.daemon.outcomes import outcome_of, with_value
 from byway.daemon.pool import Pool, WorkerHandle
 from byway.daemon.transfers import Transfers, until_it_works
 from byway.daemon.worker.orders import Exit, Notice
 from byway.daemon.worker.processes import boot_id, kill_marked
-from byway.daemon.workspace import Workspaces, spool_path
+from byway.daemon.workspace import Workspaces, spool_path, value_path
 from byway.files.blobs import Blobs
 from byway.files.home import Home, remove
 from byway.files.removal import remove_tree
@@ -162,13 +162,16 @@ class Runner:
                 return await self._conclude(job, None)
         with job.preparing:
             await until_it_works(self._prepare, job)
+        preload, key = self._workspaces.warmth(job.start)
         for _ in range(WORKER_FAILURES_MAX):
             if too_late := self._too_late(job):
                 return too_late
-            job.worker = worker = await until_it_works(self._pool.acquire)
+            job.worker = worker = await until_it_works(self._pool.acquire, preload, key)
             if too_late := self._too_late(job):  # On a full disk that may have taken hours.
                 return too_late
             order = self._workspaces.order(job.start, self._engine.clock.now())
+            if key:
+                order["call"] = self._workspaces.call(job.start, key, worker.code_folder)
             self._attempts_by_pid[worker.pid] = job.id
             await worker.send(order)
             ended = await self._attend(job, worker)
@@ -186,11 +189,11 @@ class Runner:
 
     async def _prepare(self, job: Job) -> None:
         owner, spec = job.start.definition.owner, job.start.definition.spec
-        if not spec.blobs:
-            self._workspaces.prepare(spec, job.id)
-            return
         for data in spec.blobs:
             await self._transfers.fetch(data, owner)
+        if not (spec.files or spec.stdin.blob):
+            self._workspaces.prepare(spec, job.id)
+            return
         try:
             await trio.to_thread.run_sync(self._workspaces.prepare, spec, job.id)
         except Corrupt as error:
@@ -239,6 +242,9 @@ class Runner:
         if ended and ended["boot"] != boot_id() and (spec.fetch or spec.patch):
             ended = None  # Its files were never flushed, and may not be what it wrote.
         outcome = outcome_of(ended, stdout, stderr, Blobs(self._home), node)
+        if spec.function and ended:
+            value = await self._transfers.seal(value_path(self._home, job.id))
+            outcome = with_value(outcome, ended, value, Blobs(self._home), node)
         if not (spec.fetch or spec.patch):
             return outcome
         harvest = partial(self._workspaces.harvest, spec, job.id, outcome)

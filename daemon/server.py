@@ -1,6 +1,7 @@
 """The local socket. Whatever a client does wrong costs it its own connection, and nothing else."""
 
 import logging
+import math
 import socket
 import struct
 from collections.abc import Awaitable, Callable
@@ -26,6 +27,10 @@ _decode_greeting = Decoder[Greeting](Greeting)
 _decode_request = Decoder[ClientRequest](ClientRequest)
 
 
+class _Silence(Malformed, Unreachable):
+    """It costs the connection, but a client that was merely busy may come again."""
+
+
 @dataclass
 class Client:
     pid: int
@@ -44,7 +49,7 @@ class Client:
     async def _payload(self, seconds: float) -> bytes:
         with trio.move_on_after(seconds):
             return await self._payloads.receive()
-        raise Malformed(f"the client said nothing for {seconds:.0f} s")
+        raise _Silence(f"the client said nothing for {seconds:.0f} s")
 
     async def greet(self) -> None:
         theirs = _decode_greeting(await self._payload(GREETING_SECONDS)).protocol
@@ -54,8 +59,8 @@ class Client:
                 "restart the daemon from the same release as the client",
             )
 
-    async def receive(self) -> ClientRequest:
-        return _decode_request(await self._payload(SILENCE_SECONDS))
+    async def receive(self, *, patient: bool = False) -> ClientRequest:
+        return _decode_request(await self._payload(math.inf if patient else SILENCE_SECONDS))
 
 
 Service = Callable[[Client, ClientRequest], Awaitable[None]]

@@ -1,8 +1,10 @@
 """What the daemon does for each of a local client's requests about tasks."""
 
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -13,6 +15,7 @@ from byway.daemon.core.events import Called, Journalled, Left, Napping, Respond
 from byway.daemon.dock import Dock
 from byway.daemon.engine import Engine
 from byway.daemon.office import Office
+from byway.daemon.pipeline import Pipeline
 from byway.daemon.runner import Runner
 from byway.daemon.server import Client
 from byway.daemon.workspace import Workspaces
@@ -23,13 +26,25 @@ from byway.protocol import requests
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.messages import Admit, Heard, Noted, Recall, Refuse
-from byway.protocol.queries import Chunk, Done, Match, Output, Pull, ReadBlob, ReadOutput, SetSecret
+from byway.protocol.queries import (
+    Chunk,
+    Collect,
+    Done,
+    Match,
+    Output,
+    Pull,
+    ReadBlob,
+    ReadOutput,
+    SetSecret,
+)
 from byway.protocol.requests import Cancelling, ClientRequest, Located, Reply, Setting
 from byway.protocol.tasks import Data
 from byway.protocol.validation import check_spec
 
 T = TypeVar("T")
 QUIET_SECONDS = 5.0  # An owner that is away for less is not worth a remark.
+HANDED_SECONDS = 1.0  # Calls in a row share their code, and `gc` spares a blob for far longer.
+HANDED_REMEMBERED_MAX = 1024
 
 
 class Service:
@@ -54,12 +69,17 @@ class Service:
         self._dock = Dock(home)
         self._secrets = Secrets(home)
         self._office = office
+        self._handed: dict[tuple[str, Data], float] = {}
 
     async def __call__(self, client: Client, request: ClientRequest) -> None:
         reply: Reply
         match request:
             case requests.Delegate():
-                reply = await self._delegate(client, request)
+                reply = await (await self._submit(client, self._caller(client), request))()
+            case requests.Track():
+                submit = partial(self._submit, client, self._caller(client))
+                await Pipeline(client, self._cluster, submit).serve(request)
+                return
             case requests.Watch():
                 reply = await self._watch(client, request)
             case requests.Cancel():
@@ -71,7 +91,7 @@ class Service:
             case requests.Sow():
                 await self._call(Called(request.nonce, request, client.user, None), Noted)
                 reply = Done()
-            case requests.Supply() | requests.Speak():
+            case requests.Supply() | requests.Speak() | requests.Dissolve():
                 reply = await self._call(self._called(client, request), Noted)
             case requests.Save():
                 call = self._called(client, request)
@@ -91,6 +111,8 @@ class Service:
                 reply = await self._cluster.relay(keeper, ReadBlob(request.data, request.offset))
             case requests.Ask(query=SetSecret()) if self._caller(client):
                 raise BywayError("a task may not change secrets", "do that outside any task")
+            case requests.Ask(query=Collect()) if self._caller(client):
+                raise BywayError("a task may not run gc", "run `byway gc` outside any task")
             case requests.Ask():
                 reply = await self._cluster.relay(request.node, request.query)
             case Chunk():
@@ -104,8 +126,10 @@ class Service:
         return self._runner.attempt_above(client.pid)
 
     def _called(self, client: Client, request: Journalled) -> Called:
+        return self._screened(client, self._caller(client), request)
+
+    def _screened(self, client: Client, caller: str | None, request: Journalled) -> Called:
         """A request on its way to the journal, where no secret's value may go."""
-        caller = self._caller(client)
         names = self._desk.caller(caller).definition.spec.secrets if caller else []
         for name in names and set(names).intersection(self._secrets.names()):
             if self._secrets.value(name) in encode(request):
@@ -121,21 +145,32 @@ class Service:
     async def _hand_over(self, call: Called, blobs: list[Data], owner_name: str) -> None:
         """The node that will commit a request must have its blobs first."""
         if blobs and not self._engine.node.context.tables.tickets.get(call.nonce):
-            owner = self._desk.owner_for(call.caller, owner_name)
+            owner, me = self._desk.owner_of(call, owner_name), self._cluster.me
             for data in blobs:
-                await self._cluster.ask(owner, Pull(data, [self._cluster.me, owner]), Done)
+                if self._handed.get((owner, data), -math.inf) < trio.current_time():
+                    await self._cluster.ask(owner, Pull(data, [me, owner]), Done)
+                    if len(self._handed) >= HANDED_REMEMBERED_MAX:
+                        self._handed.clear()
+                    self._handed[owner, data] = trio.current_time() + HANDED_SECONDS
 
-    async def _delegate(self, client: Client, request: requests.Delegate) -> Located:
+    async def _submit(
+        self, client: Client, caller: str | None, request: requests.Delegate
+    ) -> Callable[[], Awaitable[Located]]:
         check_spec(request.spec)
-        call = self._called(client, request)
-        if call.caller is None:
-            request.owner = request.owner or self._config.owner
-        elif self._engine.disk_state() != "ok":
+        call = self._screened(client, caller, request)
+        if caller and self._engine.disk_state() != "ok":
             raise self._engine.no_room()  # Its parent was promised, so it waits rather than fails.
+        if not (caller or request.scope):
+            request.owner = request.owner or self._config.owner
         await self._hand_over(call, request.spec.blobs, request.owner)
-        response = await self._engine.call(call)
-        admit = _answer_in(response, Admit)
-        return Located(Match(admit.task, admit.run, response.owner))
+        await self._engine.wait_for_room()
+        answer = self._engine.ask(call)
+
+        async def located() -> Located:
+            admit = _answer_in(response := await answer(), Admit)
+            return Located(Match(admit.task, admit.run, response.owner))
+
+        return located
 
     async def _keep(self, client: Client, request: requests.Keep) -> Recall:
         call = self._called(client, request)
@@ -164,7 +199,7 @@ class Service:
 
     async def _listen(self, client: Client, request: requests.Listen) -> Heard:
         call = self._called(client, request)
-        with self._napping(call.caller):
+        with nullcontext() if request.scope else self._napping(call.caller):
             try:
                 return await self._call(call, Heard)
             except trio.Cancelled:

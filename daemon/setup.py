@@ -37,18 +37,18 @@ def _build(home: Home, folder: str, layers: str, command: str) -> None:
     write_durably(f"{folder}.done", b"")
 
 
-def prepare(home: Home, folder: str, layers: str, command: str) -> None:
-    """The lock is shared while the folder is read, and exclusive while it is made or removed."""
-    with open(f"{folder}.lock", "ab") as lock:
+def hold_prepared(home: Home, folder: str, layers: str, command: str) -> int:
+    """Gives a lock, which is shared while the folder is used, and exclusive while it is made or
+    removed."""
+    lock = os.open(f"{folder}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    while not os.path.exists(f"{folder}.done"):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not os.path.exists(f"{folder}.done"):
+            _build(home, folder, layers, command)
         fcntl.flock(lock, fcntl.LOCK_SH)
-        while not os.path.exists(f"{folder}.done"):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not os.path.exists(f"{folder}.done"):
-                _build(home, folder, layers, command)
-            fcntl.flock(lock, fcntl.LOCK_SH)
-        os.utime(f"{folder}.done")
-        if subprocess.call(["/bin/cp", "-a", f"{folder}/.", "."], stdin=subprocess.DEVNULL):
-            raise BywayError("what --setup made could not be copied")
+    os.utime(f"{folder}.done")
+    return lock
 
 
 def _become(argv: tuple[str, ...]) -> NoReturn:
@@ -63,7 +63,9 @@ def _become(argv: tuple[str, ...]) -> NoReturn:
 def main(home: str, folder: str, unprepared: str, layers: str, command: str, *argv: str) -> int:
     code, doing = EXIT_CANNOT_EXECUTE, "--setup"
     try:
-        prepare(Home(home), folder, layers, command)
+        hold_prepared(Home(home), folder, layers, command)  # Until the command starts.
+        if subprocess.call(["/bin/cp", "-a", f"{folder}/.", "."], stdin=subprocess.DEVNULL):
+            raise BywayError("what --setup made could not be copied")
         os.unlink(unprepared)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
             signal.signal(number, signal.SIG_DFL)

@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from byway.daemon.core.events import Start
-from byway.daemon.worker.orders import Run
+from byway.daemon.worker.interpreter import LAUNCHER_MODULE
+from byway.daemon.worker.orders import Call, Run
 from byway.files.blobs import Blobs
 from byway.files.config import Config
 from byway.files.home import Home, remove, user_name
@@ -16,6 +17,7 @@ from byway.files.scan import scan_changes, scan_folder, scan_globs
 from byway.files.secrets import Secrets
 from byway.files.trees import Snapshot, Source, check_blobs, read_blobs, read_entries
 from byway.files.unpack import unpack
+from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import attempt_id, content_digest
 from byway.protocol.limits import OUTPUT_BYTES_DEFAULT
@@ -35,7 +37,12 @@ def spool_path(home: Home, attempt: str, stream: Stream) -> str:
     return f"{home.spool}/{attempt}.{stream}"
 
 
+def value_path(home: Home, attempt: str) -> str:
+    return f"{home.spool}/{attempt}.value"
+
+
 def clear_spool(home: Home, attempt: str) -> None:
+    remove(value_path(home, attempt))
     for stream in STREAMS:
         remove(spool_path(home, attempt, stream))
 
@@ -158,6 +165,35 @@ class Workspaces:
             "masks": list(secrets.values()),
         }
 
+    def warmth(self, start: Start) -> tuple[str, str]:
+        """What its fork server preloads, and a key for all that its interpreter may depend on."""
+        spec = start.definition.spec
+        if not (function := spec.function):
+            return "", ""
+        secrets = [self._secrets.value(name) for name in spec.secrets]
+        given = (self._base, spec.env, spec.secrets, secrets, start.gpus, spec.cwd, spec.memory)
+        code = (function.code, function.python, spec.setup and self.prepared_folder(spec))
+        return LAUNCHER_MODULE, content_digest(encode((given, code, start.definition.user)))
+
+    def call(self, start: Start, key: str, code_folder: str) -> Call:
+        spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
+        assert spec.function
+        return {
+            "key": key,
+            "home": self._home.path,
+            "code": msgspec.json.encode(spec.function.code),
+            "code_folder": code_folder,
+            "python": spec.function.python,
+            "setup": spec.setup,
+            "prepared": self.prepared_folder(spec) if spec.setup else "",
+            "layers": msgspec.json.encode(spec.files),
+            "module": spec.function.module,
+            "name": spec.function.name,
+            "loop": spec.function.loop,
+            "unprepared": self._unprepared(attempt),
+            "value": value_path(self._home, attempt),
+        }
+
     def harvest(self, spec: Spec, attempt: str, outcome: Outcome) -> Outcome:
         """Slow. The outcome with what `--fetch` and `--patch` ask for, stored as blobs."""
         folder, outcome = os.fsdecode(self.folder(spec, attempt)), replace(outcome)
@@ -176,6 +212,8 @@ class Workspaces:
                 kept = [entry.path for entry in before]
                 old = prepared = scan_folder(self.prepared_folder(spec), keep=kept)
                 before = prepared.entries
+                if spec.function:  # It uses the environment where it is.
+                    before = [entry for entry in before if entry.path.split(b"/")[0] != b".venv"]
             outcome.changes = self._blobs.store(scan_changes(folder, before, old))
         return outcome
 

@@ -62,6 +62,12 @@ def is_ignored(cwd: str, path: str) -> bool:
     return False
 
 
+def paths_below(folder: str) -> Iterator[tuple[bytes, bytes]]:
+    """The place and the path of all that `--send` would take from a folder."""
+    top = Found(b"", _resolve(os.fsencode(folder)), True)
+    return _expand(top, top.path, ())
+
+
 def scan_globs(folder: str, globs: list[str]) -> tuple[Snapshot, list[str]]:
     """What the globs match, ignored or not, and the globs that match nothing."""
     top = Found(b"", _resolve(os.fsencode(folder)), True)

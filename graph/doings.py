@@ -86,6 +86,8 @@ class Doings:
     def describe(self, row: TaskRow, definition: Task) -> None:
         """Add to a task's row what makes it a batch or an item. Parents come first."""
         spec = definition.spec
+        if spec.scope and row.state is State.QUEUED:
+            row.state = State.RUNNING
         if spec.batch:
             self._describe_batch(row, spec.batch, definition.owner)
         elif spec.item is not None:

@@ -5,20 +5,11 @@ from msgspec.structs import replace
 
 from byway.graph.model import Graph, RecordRow, TaskRow
 from byway.graph.speeches import Path
+from byway.protocol.cells import FACT, STEP_BEGUN, STEP_DONE, TIMER
 from byway.protocol.ids import work_digest
 from byway.protocol.messages import Plant, Recall, Remember, Result
 from byway.protocol.records import Settle, decode_body
-from byway.protocol.tasks import (
-    STEP_BEGUN,
-    STEP_DONE,
-    TIMER,
-    Cell,
-    Data,
-    Outcome,
-    Seed,
-    State,
-    Task,
-)
+from byway.protocol.tasks import Cell, Data, Outcome, Seed, State, Task
 
 
 class Part(Struct, gc=False):
@@ -131,6 +122,8 @@ class Remains:
                     self.seeds[path, body.key] = seed
             elif answered:
                 self.seeds.pop((path, body.key), None)
+        elif body.key.startswith(FACT) and isinstance(body, Recall):
+            self.seeds[path, body.key] = seed
         elif body.key.startswith(TIMER) and isinstance(body, Recall):
             self._add_timer(path, replace(seed, age=body.age + self._since(record)))
 

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from byway.graph.model import Graph
 from byway.graph.remains import Part, Remains
 from byway.graph.speeches import Path, bus_seeds
+from byway.protocol.cells import STEP_DONE
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import path_id, resumed_id, short
-from byway.protocol.tasks import STEP_DONE, Data, Seed, Spec, State
+from byway.protocol.tasks import Data, Seed, Spec, State
 
 
 class Need(Struct, frozen=True):
@@ -74,6 +75,11 @@ def plan_resume(
         raise BywayError(
             f"no node that is up knows the command of run {short(graph.run)}",
             "start the node that owns it; `gather` shows what is known",
+        )
+    if root.spec.scope:
+        raise BywayError(
+            f"run {short(graph.run)} was made by `byway.run`, in a program that is not a task",
+            "run that program again; to make it resumable, delegate its main function as a task",
         )
     remains = Remains(graph, root, here, now)
     runs = [graph.run, *earlier, *filter(None, [root.resumes])]

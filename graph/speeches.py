@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from byway.graph.model import Graph
+from byway.protocol.cells import SPEECH
 from byway.protocol.ids import content_digest, path_id, resumed_id
 from byway.protocol.messages import Heard, Noted, Plant, Say
 from byway.protocol.records import decode_body
-from byway.protocol.tasks import SPEECH, Cell, Seed, Speech
+from byway.protocol.tasks import Cell, Seed, Speech
 
 # A cell that no task reads. It lets a later resume find the path of a task that a message names,
 # even if nothing asked for that task in between.

@@ -17,6 +17,8 @@ class BywayError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+        if hint:
+            self.add_note(f"hint: {hint}")  # For the users of the Python API.
 
 
 class Unreachable(BywayError):

@@ -43,13 +43,15 @@ def resumed_id(run: str) -> str:
 
 def work_digest(spec: Spec) -> str:
     """Names the work asked for. Unused parts are left out, so that new ones can be added."""
+    call = spec.function
     parts = {
-        "argv": spec.argv,
+        "argv": not call and spec.argv,
         "batch": spec.batch and (spec.batch.over, spec.batch.first),
         "cwd": spec.cwd,
         "env": sorted(spec.env.items()),
         "fetch": spec.fetch,
         "files": [tree.blob for tree in spec.files],
+        "function": call and (call.module, call.name, call.digest, call.code.blob, call.python),
         "gpus": spec.gpus,
         "memory": spec.memory,
         "on": spec.on,
@@ -57,7 +59,7 @@ def work_digest(spec: Spec) -> str:
         "secrets": sorted(spec.secrets),
         "setup": spec.setup,
         "slots": spec.slots - 1,
-        "stdin": spec.stdin.blob or spec.stdin.inline,
+        "stdin": not call and (spec.stdin.blob or spec.stdin.inline),
         "undoes": spec.undoes,
         "where": sorted(spec.where.items()),
     }

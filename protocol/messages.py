@@ -183,8 +183,15 @@ class Mark(About, kw_only=True):
     checkpoint: Checkpoint
 
 
+class Close(About, kw_only=True):
+    """To a scope's owner: its program is done with it."""
+
+    nonce: Id
+    error: Text = ""
+
+
 class Noted(About, kw_only=True):
-    """The Plant, Feed, Say or Mark with this nonce is durable."""
+    """The Plant, Feed, Say, Mark or Close with this nonce is durable."""
 
     nonce: Id
     enough: bool = False  # The batch has stopped, and wants no more items.
@@ -215,5 +222,6 @@ Message = (
     | Unhear
     | Heard
     | Mark
+    | Close
     | Noted
 )

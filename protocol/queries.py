@@ -14,6 +14,7 @@ from byway.protocol.tasks import (
     Count,
     Data,
     Id,
+    Outcome,
     Seconds,
     SecretName,
     Speech,
@@ -153,6 +154,19 @@ class Output(Tagged):
     verdict: Verdict | None = None  # Comes with the last of the output.
     idle: bool = False  # There is no more for now, and the reader did not want to wait.
     batch: Batch | None = None  # The task is a batch, whose output is read with ReadItems.
+
+
+class ReadEnd(Tagged):
+    """To the owner: how the task ended, as soon as it has. Answered by an End."""
+
+    task: Id
+    attending: bool = False  # The asker is the program of this scope, and so is alive.
+
+
+class End(Tagged):
+    outcome: Outcome
+    node: str = ""  # The name of the one that ran it last.
+    harvest: Harvest | None = None
 
 
 class Tally(Plain):
@@ -307,6 +321,7 @@ Query = (
     | ListTasks
     | ReadRecords
     | ReadOutput
+    | ReadEnd
     | ReadItems
     | ReadSpool
     | ReadBlob
@@ -327,6 +342,7 @@ Answer = (
     | Listing
     | Page
     | Output
+    | End
     | Items
     | Chunk
     | Checkpoints

@@ -7,7 +7,7 @@ from typing import Literal
 
 from byway.protocol.codec import Plain, Tagged
 from byway.protocol.messages import Heard, Noted, Recall
-from byway.protocol.queries import Answer, Chunk, Cursor, Match, Query, Shout
+from byway.protocol.queries import Answer, Chunk, Cursor, End, Failure, Match, Query, Shout
 from byway.protocol.tasks import (
     Cell,
     Checkpoint,
@@ -35,10 +35,35 @@ class Delegate(Tagged):
     owner: Text = ""
     resumes: Id | None = None  # The run that this root continues,
     order: Id | None = None  # and the order under which its seeds were sown.
+    scope: Id | None = None  # Outside any task: the scope whose child this is.
 
 
 class Located(Tagged):
     match: Match
+
+
+class Track(Tagged):
+    """Only more of these may follow. Progress comes whenever there is some."""
+
+    requests: list[Delegate]
+
+
+class Concluded(Plain):
+    nonce: Id
+    end: End | Failure
+
+
+class Progress(Tagged):
+    located: dict[str, Match] = {}  # By nonce: the requests that their owners durably hold.
+    concluded: list[Concluded] = []
+
+
+class Dissolve(Tagged):
+    """Close a scope. Answered by Noted."""
+
+    nonce: Id
+    match: Match
+    error: Text = ""
 
 
 class Watch(Tagged):
@@ -102,6 +127,7 @@ class Speak(Tagged):
     nonce: Id
     speech: Speech
     to: Match | None = None  # Its `owner` is that of the run's root.
+    scope: Id | None = None
 
 
 class Listen(Tagged):
@@ -110,6 +136,7 @@ class Listen(Tagged):
     nonce: Id
     topic: Text
     timeout: Seconds | None = None
+    scope: Id | None = None
 
 
 class TuneIn(Tagged):
@@ -252,6 +279,8 @@ class Shutdown(Tagged):
 
 ClientRequest = (
     Delegate
+    | Track
+    | Dissolve
     | Watch
     | Cancel
     | Keep
@@ -279,6 +308,7 @@ ClientRequest = (
 Reply = (
     Answer
     | Located
+    | Progress
     | Cancelling
     | Recall
     | Noted

@@ -60,6 +60,17 @@ class Batch(Plain):
     tag: bool = False
 
 
+class Function(Plain):
+    """Makes a Spec a call of Python. Its `stdin` holds the arguments; its `argv` is for people."""
+
+    module: Text  # A name to import, or the name of a script's file.
+    name: Text
+    digest: Text  # Of the arguments, in a form that does not depend on the order of dicts.
+    code: Data = NO_DATA  # A tree of the user's own modules.
+    python: bytes = b""
+    loop: Text = ""  # For an `async def`: asyncio or trio. Otherwise its module's imports decide.
+
+
 class Spec(Plain):
     """What a client asks for: the options of `delegate`."""
 
@@ -95,15 +106,23 @@ class Spec(Plain):
     max_depth: Annotated[int, Meta(ge=1, le=limits.DEPTH_MAX)] | None = None
     max_tasks: Annotated[int, Meta(ge=1, le=limits.TASKS_MAX)] | None = None
     max_output: Count | None = None
+    function: Function | None = None
+    scope: bool = False  # It runs no process: a program outside gives it children.
 
     @property
     def blobs(self) -> list[Data]:
-        return [data for data in (self.stdin, *self.files) if data.blob]
+        code = self.function.code if self.function else NO_DATA
+        return [data for data in (self.stdin, code, *self.files) if data.blob]
+
+    @property
+    def has_process(self) -> bool:
+        return not (self.batch or self.scope)
 
     @property
     def command(self) -> str:
         """The arguments as a shell would take them, for people to read."""
-        return shlex.join(printable(argument) for argument in self.argv)
+        words = [printable(argument) for argument in self.argv]
+        return words[0] if self.function or self.scope else shlex.join(words)
 
 
 class Ancestor(Plain):
@@ -149,7 +168,7 @@ class Task(Plain):
     @property
     def anchored(self) -> bool:
         """Whether its owner, rather than its executor, keeps its cells and owns its children."""
-        return bool(self.spec.retries or self.resumes or self.spec.batch)
+        return bool(self.spec.retries or self.resumes or not self.spec.has_process)
 
     @property
     def name(self) -> str:
@@ -176,10 +195,12 @@ class Outcome(Plain):
     stderr: Data = NO_DATA
     files: Data = NO_DATA  # A tree of what `--fetch` matched.
     changes: Data = NO_DATA  # For `--patch`: a tree of the changed files, under old/ and new/.
+    value: Data = NO_DATA  # What a function returned, or an account of what it raised.
 
     @property
     def blobs(self) -> list[Data]:
-        return [data for data in (self.stdout, self.stderr, self.files, self.changes) if data.blob]
+        parts = (self.stdout, self.stderr, self.files, self.changes, self.value)
+        return [data for data in parts if data.blob]
 
     @property
     def status(self) -> int:
@@ -219,12 +240,6 @@ class Cell(Plain):
     digest: str = ""  # Of the request, so that one key is never used for two things.
     outcome: Outcome | None = None
     speech: Speech | None = None
-
-
-SPEECH = "speech/"  # + a count from 0: in the seeds of a root, what the old run's bus held.
-STEP_BEGUN = "begun/"  # + the step's key: written before its command starts.
-STEP_DONE = "done/"  # + the step's key: holds the command's outcome.
-TIMER = "timer/"  # + a duration and a count: all that matters is when it was written.
 
 
 class Seed(Plain):

@@ -8,6 +8,7 @@ from byway.protocol.tasks import Spec
 def check_spec(spec: Spec) -> None:
     names = [name.encode() for name in spec.env]
     words = [*spec.argv, *names, *spec.env.values(), spec.cwd, spec.setup, *spec.fetch]
+    words += [spec.function.python] if spec.function else []
     if (size := sum(len(word) + 1 for word in words)) > COMMAND_BYTES_MAX:
         raise BywayError(
             f"the command and its environment are {size} bytes; the limit is {COMMAND_BYTES_MAX}",
@@ -26,5 +27,8 @@ def check_spec(spec: Spec) -> None:
         )
     if clash := sorted(set(spec.secrets) & set(spec.env)):
         raise BywayError(f"{clash[0]} is given by both --env and --secret", "leave out --env")
-    if not all(tree.tree and tree.blob for tree in spec.files):
+    if spec.batch and (spec.function or spec.scope):
+        raise BywayError("a batch runs commands")
+    code = [spec.function.code] if spec.function and spec.function.code.size else []
+    if not all(tree.tree and tree.blob for tree in spec.files + code):
         raise BywayError("what was sent is not a tree of files")

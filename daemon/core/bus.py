@@ -10,9 +10,10 @@ from byway.daemon.core.cells import Cells
 from byway.daemon.core.context import Context
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Listener, Said
+from byway.protocol.cells import SPEECH
 from byway.protocol.limits import SPEECHES_MAX
 from byway.protocol.messages import Hear, Heard, Noted, Refuse, Say, Unhear
-from byway.protocol.tasks import SPEECH, Speech, Task
+from byway.protocol.tasks import Speech, Task
 
 SILENCE = 0  # In place of a message's number, which counts from 1.
 

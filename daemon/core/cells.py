@@ -23,6 +23,9 @@ class Cells:
         task = self._tables.tasks.get(task_id)
         if task is None or (task.current and task.current.number == attempt):
             return ""
+        if task.definition.spec.scope:
+            ended = task.outcome and (task.outcome.reason or f"it {task.outcome.state}")
+            return f"run {short(task_id)} is over: {ended}" if ended else ""
         return f"attempt {attempt} of task {short(task_id)} is over, so it can ask for nothing"
 
     def seed(self, task: str, order: str, cell: str = "") -> Seed | None:

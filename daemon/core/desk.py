@@ -10,14 +10,23 @@ from byway.daemon.core.placement import unknown_node
 from byway.daemon.core.rows import Hosted
 from byway.daemon.core.tickets import Tickets, refusal
 from byway.protocol.errors import BywayError
-from byway.protocol.ids import content_digest, folder_id, is_called, resumed_id, short, work_digest
-from byway.protocol.messages import Ended, Feed, Hear, Mark, Plant, Remember, Say, Submit
+from byway.protocol.ids import (
+    attempt_id,
+    content_digest,
+    folder_id,
+    is_called,
+    resumed_id,
+    short,
+    work_digest,
+)
+from byway.protocol.messages import Close, Ended, Feed, Hear, Mark, Plant, Remember, Say, Submit
 from byway.protocol.queries import Match
 from byway.protocol.records import Deliver
 from byway.protocol.requests import (
     Cancel,
     Cancelling,
     Delegate,
+    Dissolve,
     Keep,
     Listen,
     Save,
@@ -26,6 +35,8 @@ from byway.protocol.requests import (
     Supply,
 )
 from byway.protocol.tasks import State
+
+LOCAL_SCOPE_PATIENCE_SECONDS = 30.0  # No network lies between such a scope and its program.
 
 
 class Desk:
@@ -38,7 +49,7 @@ class Desk:
         if self._tickets.repeat(call.nonce):
             return
         try:
-            caller = self.caller(call.caller) if call.caller else None
+            caller = self.caller(call.caller) if call.caller else self._scope_of(call.request)
             match call.request:
                 case Delegate() if caller:
                     self._delegate_child(call, call.request, caller)
@@ -47,7 +58,7 @@ class Desk:
                 case Keep():
                     self._keep(call, call.request, self.caller(call.caller))
                 case Listen():
-                    self._listen(call, call.request, self.caller(call.caller))
+                    self._listen(call, call.request, caller or self.caller(None))
                 case Speak():
                     self._speak(call, call.request, caller)
                 case Save():
@@ -56,6 +67,9 @@ class Desk:
                     self._supply(call, call.request, caller)
                 case Sow():
                     self._sow(call, call.request)
+                case Dissolve(nonce, match, error):
+                    close = Close(run=match.run, task=match.task, nonce=nonce, error=error)
+                    self._tickets.forward(call, caller, match.owner, close)
                 case Cancel():
                     self._cancel(call, call.request)
         except BywayError as error:
@@ -71,6 +85,19 @@ class Desk:
         if caller := self._context.tables.attempts.open.get(attempt):
             return caller
         raise BywayError(f"task {short(attempt)} is over, so it can ask for nothing")
+
+    def _scope_of(self, request: object) -> Hosted | None:
+        """The program of a scope stands in for an attempt, which has the number 0."""
+        if not (isinstance(request, Delegate | Speak | Listen) and request.scope):
+            return None
+        if scope := self._context.tables.attempts.get(attempt_id(request.scope, 0)):
+            return scope
+        raise BywayError(f"run {short(request.scope)} was not opened on this node")
+
+    def owner_of(self, call: Called, name: str) -> str:
+        """The node that would own the request."""
+        scope = None if call.caller else self._scope_of(call.request)
+        return scope.definition.owner if scope else self.owner_for(call.caller, name)
 
     def owner_for(self, caller: str | None, name: str) -> str:
         """The node that would own a request from this attempt, or a root with this `--owner`."""
@@ -100,13 +127,21 @@ class Desk:
         if request.spec.undoes:
             raise BywayError("--undoes works only inside a task", "it names a sibling by its --key")
         task = root_task(request, self.owner_for(None, request.owner), call.user)
+        context, spec = self._context, task.spec
+        if spec.scope and spec.lost_after is None and task.owner == context.me.id:
+            spec.lost_after = LOCAL_SCOPE_PATIENCE_SECONDS
         submit = Submit(run=task.run, task=task.id, nonce=call.nonce, definition=task)
         submit.deadline = task.spec.deadline
         self._tickets.forward(call, None, task.owner, submit)
+        if spec.scope:
+            program = Hosted(task, 0, context.wall, context.trigger_id, has_children=True)
+            context.tables.attempts.put(program.id, program)
 
     def _delegate_child(self, call: Called, request: Delegate, parent: Hosted) -> None:
         context, above = self._context, parent.definition
         spec = with_inherited_files(request.spec, above)
+        if spec.scope:
+            raise BywayError("a run cannot be opened inside another")
         if request.resumes:
             raise BywayError("a task cannot resume a run", "run `byway resume` outside any task")
         if request.owner:

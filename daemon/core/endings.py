@@ -51,6 +51,9 @@ class Endings:
             if not index[task_id]:
                 del index[task_id]
 
+    def has_work_below(self, task: str) -> bool:
+        return task in self._below
+
     def fate(self, task: Task) -> Fate | None:
         fates = []
         if (own := self._table.get(task.id)) and not own.message.by_itself:

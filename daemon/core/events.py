@@ -10,6 +10,7 @@ from byway.protocol.requests import (
     Cancel,
     Cancelling,
     Delegate,
+    Dissolve,
     Keep,
     Listen,
     Save,
@@ -21,7 +22,7 @@ from byway.protocol.tasks import Member, Outcome, Task
 from byway.protocol.traffic import Traffic
 
 DiskState = Literal["ok", "low", "full"]
-Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save
+Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save | Dissolve
 
 
 class Arrived(Struct):
@@ -55,6 +56,13 @@ class Left(Struct):
 class Napping(Struct):
     attempt: str
     asleep: bool
+
+
+class Attending(Struct):
+    """A scope's program has come to wait on it, or has gone."""
+
+    task: str
+    present: bool
 
 
 class Overdue(Struct):
@@ -111,6 +119,7 @@ Event = (
     | SecretsChanged
     | Reconfigured
     | Napping
+    | Attending
     | Overdue
     | Exited
     | Collected

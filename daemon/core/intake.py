@@ -94,7 +94,7 @@ class Intake:
             submitted=context.wall,
             last=cause,
             deadline=deadline,
-            start_by_at=None if spec.batch else context.after(spec.start_within),
+            start_by_at=context.after(spec.start_within) if spec.has_process else None,
             unpaid=unpaid,
             askers=[asker] if asker else [],
             seed=self._seed(definition),

@@ -19,6 +19,7 @@ from byway.daemon.core.intake import Intake
 from byway.daemon.core.market import Market
 from byway.daemon.core.owner import Owner
 from byway.daemon.core.post import Post
+from byway.daemon.core.scopes import Scopes
 from byway.daemon.core.tables import Archive
 from byway.daemon.core.tickets import Tickets
 from byway.protocol import messages
@@ -56,7 +57,8 @@ class Node:
         self._bus = bus = Bus(context, post, cells)
         self._intake = intake = Intake(context, post, endings, owner, cells, bus)
         batches = Batches(context, post, endings, market, owner, intake)
-        owner.on_batch_change = batches.on_change
+        scopes = Scopes(context, post, endings, owner)
+        owner.on_batch_change, owner.review_scope = batches.on_change, scopes.review
         self._ticks = 0
         self._on_message: dict[type, Callable[[str, Any], None]] = {
             messages.Submit: intake.on_submit,
@@ -73,6 +75,7 @@ class Node:
             messages.Plant: cells.on_plant,
             messages.Mark: cells.on_mark,
             messages.Feed: batches.on_feed,
+            messages.Close: scopes.on_close,
             messages.Say: bus.on_say,
             messages.Hear: bus.on_hear,
             messages.Unhear: bus.on_unhear,
@@ -88,6 +91,7 @@ class Node:
             events.Reconfigured: market.on_reconfigured,
             events.Delivered: desk.on_delivered,
             events.Napping: lambda event: market.slots.nap(event.attempt, event.asleep),
+            events.Attending: scopes.on_attending,
             events.Overdue: executor.on_overdue,
             events.Exited: self._on_exited,
             events.Collected: owner.on_collected,

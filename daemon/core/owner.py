@@ -34,6 +34,7 @@ STOP_PATIENCE_SECONDS = 30.0  # After the grace period, for a live executor to c
 
 class Owner:
     on_batch_change: Callable[[Owned], None]  # For a batch under review, and an item that settles.
+    review_scope: Callable[[str], None]
 
     def __init__(self, context: Context, post: Post, endings: Endings, market: Market) -> None:
         self._context = context
@@ -65,7 +66,7 @@ class Owner:
         self._endings.watch(task.definition, self.review, task.definition.id)
 
     def enqueue(self, task: Owned) -> None:
-        self._move(task, Phase.SPREADING if task.definition.spec.batch else Phase.QUEUED)
+        self._move(task, Phase.QUEUED if task.definition.spec.has_process else Phase.SPREADING)
         self.review(task.definition.id)
 
     def _move(self, task: Owned, phase: Phase, new_try: Try | None = None) -> None:
@@ -218,6 +219,8 @@ class Owner:
             if due is not None and due <= now:
                 self._abandon(task, reason)
                 return
+        elif task.phase is Phase.SPREADING and spec.scope:
+            self._context.timers.set(self.review_scope, task_id, now)
         elif task.phase is Phase.SPREADING:
             self.on_batch_change(task)
         elif task.stopping:

@@ -20,7 +20,7 @@ class Phase(enum.StrEnum):
     RUNNING = "running"
     COLLECTING = "collecting"  # It has exited, and its output is on the way here.
     BACKING_OFF = "backing off"
-    SPREADING = "spreading"  # A batch, whose items become tasks as there is room.
+    SPREADING = "spreading"  # A batch or a scope, which has only children.
     SETTLED = "settled"
 
 

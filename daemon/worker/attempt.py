@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+from byway.daemon.worker.interpreter import Interpreter
 from byway.daemon.worker.memory import WATCH_SECONDS, MemoryLimit
 from byway.daemon.worker.orders import REASON_BYTES_MAX, Exit, Run, Stopped
 from byway.daemon.worker.processes import boot_id, children, reap, signal_all, with_descendants
@@ -20,9 +21,15 @@ def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+def _size_of(path: str) -> int:
+    return os.stat(path).st_size if os.path.exists(path) else 0
+
+
 class Attempt:
-    def __init__(self, order: Run) -> None:
+    def __init__(self, order: Run, warm: Interpreter | None = None) -> None:
         self._order = order
+        self.interpreter = warm  # Still set at the end only if it is fit for another attempt.
+        self._spared = False
         self.pumps = [Pump(order["stdout"], order["masks"]), Pump(order["stderr"], order["masks"])]
         self._memory = MemoryLimit(order["memory_max"], order["cgroup"], order["attempt"])
         self._measure_at = _now() + WATCH_SECONDS if order["memory_max"] else None
@@ -36,11 +43,18 @@ class Attempt:
         self._limit_at = None if order["limit"] is None else _now() + order["limit"]
         try:
             with self._memory.confining():
-                self._pid = spawn(order, self.pumps[0].writer, self.pumps[1].writer)
+                self._pid = self._start([pump.writer for pump in self.pumps])
         except CannotStart as failure:
             self._code, self._reason = failure.code, failure.reason
         for pump in self.pumps:
             os.close(pump.writer)
+
+    def _start(self, streams: list[int]) -> int:
+        if "call" not in self._order:
+            return spawn(self._order, *streams)
+        self.interpreter = self.interpreter or Interpreter(self._order, streams)
+        self.interpreter.call(self._order, streams)
+        return self.interpreter.pid
 
     @property
     def overdue(self) -> str:
@@ -70,7 +84,18 @@ class Attempt:
         if self._kill_at is None:
             self._kill_at = _now() + self._order["grace"]
 
+    def _hear_interpreter(self) -> None:
+        if self.interpreter and (code := self.interpreter.answer()) is not None and self._pid:
+            alone = children(os.getpid()) == [self._pid]
+            self._code, self._pid = code, None
+            self._spared = alone and not (self._warned or self._order["memory_max"])
+            if not self._spared:
+                self._warn()
+
     def _reap(self) -> bool:
+        self._hear_interpreter()
+        if self._spared:
+            return False
         ended, any_left = reap()
         if self._pid in ended:
             code = os.waitstatus_to_exitcode(ended[self._pid])
@@ -117,7 +142,13 @@ class Attempt:
         for pump in self.pumps:
             pump.close()
         self._memory.close()
+        if self.interpreter and (self._warned or not self._spared):
+            if self._spared:
+                self.interpreter.dismiss()
+            self.interpreter.socket.close()
+            self.interpreter = None
         return {
+            "value": _size_of(self._order["call"]["value"]) if "call" in self._order else 0,
             "code": self._code,
             "stopped": self._stopped,
             "reason": self._reason.encode()[:REASON_BYTES_MAX].decode(errors="ignore"),

@@ -2,15 +2,19 @@
 
 The daemon sends it a listening socket and a marker file for each worker. It leaves when both
 the daemon and the last worker have. Its one argument, the node's folder, is there for clients
-inside a task to find.
+inside a task to find. It first imports the modules that a variable names, so that the
+interpreters below it start warm and share that memory.
 """
 
+import gc
+import importlib
 import os
 import select
 import signal
 import socket
 import traceback
 
+from byway.daemon.worker.orders import PRELOAD_VARIABLE
 from byway.daemon.worker.processes import (
     become_subreaper,
     children,
@@ -65,4 +69,7 @@ def _fork_worker(descriptors: list[int], not_for_it: list[int]) -> int:
 if __name__ == "__main__":
     _daemon = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for _module in os.environ.pop(PRELOAD_VARIABLE, "").split():
+        importlib.import_module(_module)
+    gc.freeze()
     serve(_daemon)

@@ -14,8 +14,27 @@ from byway.protocol.versions import PROTOCOL
 
 MARKER_BYTES = 512  # One sector, allocated in advance, so it can be written on a full disk.
 REASON_BYTES_MAX = 256
+PRELOAD_VARIABLE = "BYWAY_PRELOAD"
 
 Stopped = Literal["", "told", "overdue", "exceeded"]
+
+
+class Call(TypedDict):
+    """For a Python function. All before `module` is the same for any two with the same key."""
+
+    key: str
+    home: str
+    code: bytes  # A Data, as JSON.
+    code_folder: str
+    python: bytes
+    setup: bytes
+    prepared: str
+    layers: bytes
+    module: str
+    name: str
+    loop: str
+    unprepared: str  # A file to remove once it has copied what `setup` made.
+    value: str  # The file for its result.
 
 
 class Run(TypedDict):
@@ -34,6 +53,7 @@ class Run(TypedDict):
     memory_max: int  # 0 for no limit.
     cgroup: str  # Below which it may make one for that, if there is such a place.
     masks: list[bytes]
+    call: NotRequired[Call]
 
 
 class Stop(TypedDict):
@@ -47,6 +67,7 @@ class Exit(TypedDict):
     stdout: int  # Sizes, by which a power cut's damage to the files shows.
     stderr: int
     boot: str  # By which possible damage to its other files shows.
+    value: NotRequired[int]
 
 
 class Notice(TypedDict):

@@ -7,6 +7,7 @@ import signal
 
 from byway.files.home import parent_pid
 
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
@@ -28,6 +29,10 @@ def become_subreaper() -> int:
     if inherited >= 0:
         os.close(inherited)
     return reader
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def reap() -> tuple[dict[int, int], bool]:

@@ -11,6 +11,7 @@ import socket
 import msgpack
 
 from byway.daemon.worker.attempt import Attempt
+from byway.daemon.worker.interpreter import Interpreter
 from byway.daemon.worker.orders import Notice, Run, Stop, notice, write_marker
 from byway.daemon.worker.processes import become_subreaper
 from byway.protocol.frames import Deframer, frame
@@ -63,6 +64,7 @@ class Worker:
         self._marker = marker
         self._child_ended = become_subreaper()
         self._line = Line(listener)
+        self._warm: Interpreter | None = None
 
     def serve(self) -> None:
         """Returns when there is neither an attempt nor a daemon."""
@@ -77,7 +79,10 @@ class Worker:
         state = notice(order["attempt"])
         write_marker(self._marker, state)
         os.fdatasync(self._marker)
-        attempt = Attempt(order)
+        if self._warm and not self._warm.suits(order):
+            self._warm.dismiss()
+            self._warm = None
+        attempt = Attempt(order, self._warm)
         told = (0, 0, "")
         while not (ended := attempt.advance()):
             news = (attempt.pumps[0].size, attempt.pumps[1].size, attempt.overdue)
@@ -90,6 +95,7 @@ class Worker:
                 attempt.stop()  # There is no other order while it runs.
             else:
                 self._wait(attempt, state)
+        self._warm = attempt.interpreter
         state = notice(order["attempt"])
         state["exit"] = ended
         try:
@@ -108,6 +114,9 @@ class Worker:
         for pump in attempt.pumps:
             if not (pump.at_end or pump.stuck):
                 poller.register(pump.reader, select.POLLIN)
+        if (python := attempt.interpreter) and python.listening:
+            writing = select.POLLOUT if python.has_unsent else 0
+            poller.register(python.socket, select.POLLIN | writing)
         seconds = attempt.patience()
         for descriptor, _ in poller.poll(None if seconds is None else seconds * 1000):
             if descriptor == self._child_ended:

@@ -5,12 +5,13 @@ Like the real ones, they send a request again under the same nonce until it is a
 
 from byway.daemon.core.events import Called, Delivered, Left, Napping
 from byway.daemon.core.rows import Owned
+from byway.protocol.cells import STEP_BEGUN, STEP_DONE, TIMER
 from byway.protocol.codec import Decoder
 from byway.protocol.messages import Heard, Noted, Recall, Refuse
 from byway.protocol.queries import Match
 from byway.protocol.records import Shelf
 from byway.protocol.requests import Cancel, Delegate, Keep, Listen, Speak, Supply
-from byway.protocol.tasks import STEP_BEGUN, STEP_DONE, TIMER, Cell, Outcome, Speech, State
+from byway.protocol.tasks import Cell, Outcome, Speech, State
 from sim.agenda import Flag
 
 PAUSE_SECONDS = 0.4

@@ -1,0 +1,1 @@
+"""The Python API. It may run in any Python 3.11 or later, so its core needs only msgpack."""

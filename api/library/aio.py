@@ -1,0 +1,55 @@
+"""The calls that wait, for `async` code under asyncio or trio. A Handle is awaited as it is."""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple, overload
+
+from byway.library import durable, joins, topics
+from byway.library.handles import Handle
+from byway.library.joins import A, B, C, D
+from byway.library.promises import in_thread
+from byway.library.tasks import TakesOne
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+
+def _awaitable(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    @functools.wraps(function)
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(lambda: function(*args, **kwargs))
+
+    return twin
+
+
+listen = _awaitable(topics.listen)
+say = _awaitable(topics.say)
+sleep = _awaitable(durable.sleep)
+
+
+@overload
+async def join(a: Handle[A], b: Handle[B], /) -> tuple[A, B]: ...
+@overload
+async def join(a: Handle[A], b: Handle[B], c: Handle[C], /) -> tuple[A, B, C]: ...
+@overload
+async def join(a: Handle[A], b: Handle[B], c: Handle[C], d: Handle[D], /) -> tuple[A, B, C, D]: ...
+@overload
+async def join(*handles: Handle[T]) -> tuple[T, ...]: ...
+async def join(*handles: Handle[Any]) -> tuple[Any, ...]:
+    return await in_thread(lambda: joins.join(*handles))
+
+
+async def first(*handles: Handle[T], cancel: bool = True) -> T:
+    return await in_thread(lambda: joins.first(*handles, cancel=cancel))
+
+
+async def map(task: TakesOne[A, T], items: Iterable[A]) -> list[T]:
+    remote: Any = task
+    return list(await in_thread(lambda: remote.map(items)))
+
+
+async def step(
+    key: str, function: Callable[[*Arguments], T], /, *args: *Arguments, repeatable: bool = False
+) -> T:
+    return await in_thread(lambda: durable.step(key, function, *args, repeatable=repeatable))
