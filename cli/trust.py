@@ -1,17 +1,24 @@
-"""`byway init`, `invite` and `join`. Every command loads this, so handlers do their own imports."""
+"""`byway init`, `invite`, `join` and `revoke`.
+
+Every command loads this, so handlers do their own imports.
+"""
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from byway.cli.parsing import Commands, add_command, duration, whole_number
 from byway.cli.terminal import remark
 from byway.files.home import Home, find_home
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
-from byway.protocol.text import format_duration
+from byway.protocol.text import format_duration, printable
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 USES_MAX = 1024
-STDIN_BYTES_MAX = 64 << 10  # No more is read in search of a token.
+STDIN_BYTES_MAX = 64 << 10  # No more is read in search of a token or an authority.
 
 
 def register(commands: Commands) -> None:
@@ -41,6 +48,15 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "join", join, "become a member of a cluster")
     parser.add_argument("token", metavar="TOKEN", help="from `byway invite`; - reads it from stdin")
     parser.add_argument("--name", help=name_help)
+
+    parser = add_command(commands, "revoke", revoke, "expel a node from the cluster, for good")
+    parser.add_argument("node", metavar="NODE", help="its name or id")
+    parser.add_argument("--why", default="", metavar="TEXT", help="told to it, and to all members")
+    parser.add_argument(
+        "--authority",
+        metavar="FILE",
+        help="sign with this, from `byway authority export`, and not the node's own; - is stdin",
+    )
 
 
 def init(options: argparse.Namespace) -> int:
@@ -82,6 +98,44 @@ def join(options: argparse.Namespace) -> int:
     remark(f"joined cluster {short(me.cluster or '')} as {me.name}")
     _say_what_is_next(home, "run `byway up`")
     return 0
+
+
+def revoke(options: argparse.Namespace) -> int:
+    from byway.client.calls import call
+    from byway.protocol import requests
+
+    why, most = printable(options.why), requests.WHY_REVOKED_CHARS_MAX
+    if len(why) > most:
+        raise BywayError(f"--why is over the limit of {most} characters", "shorten it")
+    home = find_home()
+    found = call(home, requests.Identify(printable(options.node)), requests.Identified)
+    revocation = requests.Revocation(found.node, found.name, why, signature=b"")
+    if options.authority:
+        from byway.peers.revocations import sign_revocation
+
+        key = _read_authority(options.authority, found.cluster)
+        revocation = sign_revocation(key, found.node, found.name, why)
+    expelled = call(home, requests.Revoke(revocation), requests.Expelled)
+    done = "was already revoked" if expelled.already else "is revoked"
+    remark(f"{found.name or 'node'} ({short(found.node)}) {done}")
+    if expelled.away:
+        remark(f"{', '.join(expelled.away)} will hear of it from the first member in reach")
+    return 0
+
+
+def _read_authority(path: str, cluster: str) -> "Ed25519PrivateKey":
+    from byway.peers.signing import Pem, parse_authority
+
+    with open(0 if path == "-" else path, "rb") as file:
+        pem = Pem(file.read(STDIN_BYTES_MAX), "the input" if path == "-" else path)
+    authority = parse_authority(pem)
+    if authority.cluster != cluster:
+        raise BywayError(
+            f"that is the authority of cluster {short(authority.cluster)}, "
+            f"and this node is in {short(cluster)}",
+            "give this cluster's, from `byway authority export`",
+        )
+    return authority.key
 
 
 def _read_token() -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from byway.daemon.bells import Bells
-from byway.daemon.core.events import Arrived, PeerDown, PeerUp
+from byway.daemon.core.events import Arrived, PeerDown, PeerRevoked, PeerUp
 from byway.daemon.engine import Engine
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.queries import Answer, Failure, Query
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from byway.peers.mesh import Mesh
 
 T = TypeVar("T")
-MEMBERSHIP = "membership"  # The bell that rings when a peer comes up.
+MEMBERSHIP = "membership"  # The bell that rings when a peer comes up, or is revoked.
 
 
 class Cluster:
@@ -28,6 +28,7 @@ class Cluster:
         self.me = engine.life.node
         self.mesh: Mesh | None = None
         self.alive: set[str] = set()
+        self.revocations: dict[str, BywayError] = {}  # By node, which may be this one.
         self._engine = engine
         self._bells = bells
 
@@ -39,6 +40,16 @@ class Cluster:
     def peer_down(self, node_id: str) -> None:
         self.alive.discard(node_id)
         self._engine.post(PeerDown(node_id))
+
+    def revoked(self, node_id: str, reason: BywayError) -> None:
+        self.revocations[node_id] = reason
+        self._engine.post(PeerRevoked(node_id))
+        self._bells.ring(MEMBERSHIP)
+
+    def _check_member(self, node: str) -> None:
+        """Its error is not `Unreachable`, so nothing waits for the node."""
+        if reason := self.revocations.get(self.me) or self.revocations.get(node):
+            raise BywayError(reason.message, reason.hint)
 
     async def traffic(self, node_id: str, batch: list[Traffic]) -> None:
         for item in batch:
@@ -54,6 +65,7 @@ class Cluster:
 
     async def wait_for(self, node: str) -> None:
         while node != self.me and node not in self.alive:
+            self._check_member(node)
             await self._bells.wait(MEMBERSHIP)
 
     async def relay(self, node: str, query: Query) -> Answer:
@@ -67,6 +79,7 @@ class Cluster:
         if node == self.me:
             return await self.reads(query)
         if not self.mesh or node not in self.alive:
+            self._check_member(node)
             name = self._engine.node.context.name_of(node)
             raise Unreachable(f"{name} is unreachable", "see `byway peers`")
         return await self.mesh.call(node, query)

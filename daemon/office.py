@@ -14,6 +14,7 @@ from byway.protocol.queries import Done
 from byway.protocol.readable import timestamp
 from byway.protocol.requests import (
     Drain,
+    Identify,
     Invitation,
     Invite,
     Last,
@@ -21,6 +22,8 @@ from byway.protocol.requests import (
     NodeReport,
     PeerReport,
     Peers,
+    Reply,
+    Revoke,
     Roster,
     Shutdown,
     Status,
@@ -50,7 +53,7 @@ class Office:
     async def __call__(
         self,
         client: Client,
-        request: Last | Invite | Peers | Status | Drain | Shutdown,
+        request: Last | Invite | Identify | Revoke | Peers | Status | Drain | Shutdown,
         caller: str | None,
     ) -> None:
         match request:
@@ -58,6 +61,8 @@ class Office:
                 await client.send(self._last(client.user))
             case Invite():
                 await client.send(self._invite(request, caller))
+            case Identify() | Revoke():
+                await client.send(self._revoke(request, caller))
             case Peers():
                 while sum(peer.state == "alive" for peer in self.roster()) < request.alive:
                     await self._bells.wait(MEMBERSHIP)
@@ -96,6 +101,17 @@ class Office:
 
         return Invitation(invite(self._home, mesh.addresses(), request.uses, request.expires))
 
+    def _revoke(self, request: Identify | Revoke, caller: str | None) -> Reply:
+        if caller:
+            raise BywayError("a task may not revoke", "run `byway revoke` outside any task")
+        if not (mesh := self._cluster.mesh):
+            raise BywayError("this node is not in a cluster", "make one with `byway init`")
+        from byway.peers.revoking import identify, revoke
+
+        if isinstance(request, Identify):
+            return identify(self._home, mesh, request.text)
+        return revoke(self._home, mesh, request)
+
     def roster(self) -> list[PeerReport]:
         me, mesh, market = self._context.me, self._cluster.mesh, self._engine.node.market
         others = mesh.reports() if mesh else []
@@ -119,6 +135,8 @@ class Office:
             drained=me.drained,
             version=me.version,
         )
+        if revoked := self._cluster.revocations.get(me.id):
+            this.problem = f"{revoked.message}; {revoked.hint}"
         return [this, *others]
 
     def status(self) -> NodeReport:

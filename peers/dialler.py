@@ -1,6 +1,6 @@
 """Dials the addresses that hints give, for each node that has no live link."""
 
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable
 
 import trio
 
@@ -19,7 +19,6 @@ CONNECT_SECONDS_MAX = 1.5  # Starting afresh finds a healed path sooner than TCP
 class Dialler:
     def __init__(
         self,
-        own_id: str,
         config: Config,
         roster: Roster,
         complaints: Complaints,
@@ -30,19 +29,18 @@ class Dialler:
         self._roster = roster
         self._complaints = complaints
         self._meet = meet
-        self._hints = Hints(own_id, config.peers)
+        self._hints = Hints(config.peers)
         self._own_addresses: list[str] = []
         self._zones: list[int] = []
         self._may_dial = trio.Event()
 
-    async def run(self, needless: Callable[[], Container[str]]) -> None:
-        """`needless` gives the nodes that are not to be dialled."""
+    async def run(self, is_wanted: Callable[[str], bool]) -> None:
         for node_id, peer in self._roster.peers.items():
             self.remember(node_id, peer.addresses)
         async with trio.open_nursery() as nursery:
             while True:
                 self._may_dial = trio.Event()
-                for address in self._hints.take_due(needless(), trio.current_time()):
+                for address in self._hints.take_due(is_wanted, trio.current_time()):
                     nursery.start_soon(self._dial, address)
                 await self._may_dial.wait()
 

@@ -1,17 +1,29 @@
 """The hellos that open a link, held against the certificate that TLS has verified."""
 
 import secrets
+from collections.abc import Callable
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from byway.peers import certificates
 from byway.peers.addresses import ip_of, is_link_local, usable
 from byway.peers.certificates import key_id, key_of
 from byway.peers.channel import Channel
 from byway.peers.identity import Identity
-from byway.peers.wire import ADDRESSES_MAX, Hello, OtherProtocol, check_protocol, decode_opening
+from byway.peers.revocations import Revocations
+from byway.peers.wire import (
+    ADDRESSES_MAX,
+    Hello,
+    Opening,
+    OtherProtocol,
+    check_protocol,
+    decode_opening,
+)
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import Malformed
 from byway.protocol.limits import FRAME_BYTES_MAX
+from byway.protocol.requests import Revocation
 from byway.protocol.tasks import Member
 from byway.protocol.versions import PROTOCOL, PROTOCOL_OLDEST, RELEASE
 
@@ -48,19 +60,35 @@ def own_hello(me: Member, addresses: list[str]) -> Hello:
     return Hello(me, life, addresses, protocol=PROTOCOL, oldest=PROTOCOL_OLDEST, release=RELEASE)
 
 
-async def exchange_hellos(channel: Channel, shown: bytes, identity: Identity, own: Hello) -> Hello:
+async def exchange_hellos(
+    channel: Channel,
+    shown: bytes,
+    identity: Identity,
+    own: Hello,
+    revocations: Revocations,
+    learn: Callable[[list[Revocation]], object],
+) -> Hello:
     """The other side's hello, which agrees with the certificate that it has `shown`.
 
-    Its `protocol` is the one that both will speak.
+    Its `protocol` is the one that both will speak. Revocations are given to `learn` even if there
+    can be no link.
     """
     assert identity.membership
     certificate = certificates.parse_certificate(shown)
     name = certificates.vouched_name(certificate, identity.membership.authority)
     node_id = key_id(key_of(certificate))
     channel.allow_frames(FRAME_BYTES_MAX)
-    await channel.send(own)
+    if (revocation := revocations.known.get(node_id)) and (verdict := revocations.verdict(node_id)):
+        # It is told why, and nothing else.
+        await channel.send(Opening(protocol=PROTOCOL, release=RELEASE, revocations=[revocation]))
+        await channel.receive()  # To close with its hello unread would reset the connection.
+        raise verdict
+    await channel.send(replace(own, revocations=list(revocations.known.values())))
     payload = await channel.receive()
     opening = decode_opening(payload)
+    learn(opening.revocations)
+    if verdict := revocations.verdict(node_id):
+        raise verdict
     try:
         agreed = check_protocol(opening, name)
     except OtherProtocol as error:

@@ -6,7 +6,7 @@ unauthenticated ones from mDNS displaces no other.
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,8 +32,7 @@ class _Dialling:
 
 
 class Hints:
-    def __init__(self, own_id: str, static: Iterable[str]) -> None:
-        self._own_id = own_id
+    def __init__(self, static: Iterable[str]) -> None:
         # When each (id, address) expires. A configured address names no id.
         self._hints: dict[Source, dict[tuple[str, str], float]] = {each: {} for each in SOURCES}
         self._hints["static"] = {("", address): math.inf for address in static}
@@ -78,8 +77,11 @@ class Hints:
             found.add("static")
         return found
 
-    def take_due(self, alive: Container[str], now: float) -> list[str]:
-        """The addresses to dial now. Each must be given back to `dialled`."""
+    def take_due(self, is_wanted: Callable[[str], bool], now: float) -> list[str]:
+        """The addresses to dial now. Each must be given back to `dialled`.
+
+        `is_wanted` is asked about each node's id, which is empty if it is not known.
+        """
         self._expire(now)
         busy = Counter(state.source for state in self._dialling.values())
         taken = []
@@ -87,8 +89,7 @@ class Hints:
             wanted = {
                 address: self._dialling.setdefault(address, _Dialling())
                 for hinted, address in hints
-                if (expected := hinted or self._answered(address)) not in alive
-                and expected != self._own_id
+                if is_wanted(hinted or self._answered(address))
             }
             due = [
                 (state.due, address)

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from byway.files.home import Home, write_durably
 from byway.peers.certificates import certify_node, check_name, fingerprint, key_id
 from byway.peers.identity import load_authority, load_identity
+from byway.peers.revocations import read_revocations
 from byway.peers.tokens import SECRET_BYTES, Token, format_token
 from byway.peers.wire import ADDRESSES_MAX, NODES_MAX
 from byway.protocol.codec import Plain
@@ -79,6 +80,11 @@ def void_invitations(home: Home) -> None:
             _write(home, book)
 
 
+def names_given(home: Home) -> dict[str, str]:
+    """By node id."""
+    return _read(home).names
+
+
 def redeem(
     home: Home, secret: bytes, key: Ed25519PublicKey, name: str, known: Mapping[str, str]
 ) -> x509.Certificate:
@@ -91,8 +97,11 @@ def redeem(
             raise BywayError("the token is wrong: the cluster has no such invitation", _ASK_AGAIN)
         _check_usable(invitation, node)
         check_name(name)
+        revoked = read_revocations(home)
+        if node in revoked:
+            raise BywayError("this key has been revoked", "join with a new BYWAY_HOME")
         for holder, taken in {**book.names, **known}.items():
-            if holder != node and taken.lower() == name.lower():
+            if holder != node and holder not in revoked and taken.lower() == name.lower():
                 raise BywayError(
                     f"another node of the cluster is already called {taken}",
                     "join with `--name NAME`; the token has not been spent",

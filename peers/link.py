@@ -15,6 +15,7 @@ from byway.peers.novelty import decode_tolerantly
 from byway.peers.wire import (
     Call,
     Choice,
+    Expulsions,
     Forward,
     Goodbye,
     Hangup,
@@ -29,6 +30,7 @@ from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.frames import frame
 from byway.protocol.limits import FRAME_BYTES_MAX
 from byway.protocol.queries import Answer, Failure, Query
+from byway.protocol.requests import Revocation
 from byway.protocol.traffic import Traffic
 
 TICK_SECONDS = 0.5
@@ -49,6 +51,7 @@ class Handlers:
     answer: Callable[[str, Query], Awaitable[Answer]]
     forward: Callable[[str, Query], Awaitable[Answer]]  # Given the node that it is for.
     introduced: Callable[["Link", Introductions], None]
+    learn: Callable[[list[Revocation]], None]
     ended: Callable[["Link"], None]
 
 
@@ -102,6 +105,10 @@ class Link:
     def close(self, reason: BywayError) -> None:
         self._end(reason)
         self._writing.cancel()
+
+    def dismiss(self, reason: BywayError) -> None:
+        """Like `close`, but what has been sent gets a moment to arrive."""
+        self._end(reason)
 
     def tick(self) -> None:
         if not self._delivering:  # While we are not reading, the silence is of our own making.
@@ -213,6 +220,8 @@ class Link:
             case Introductions():
                 self.reaches = set(message.nodes)
                 self._handlers.introduced(self, message)
+            case Expulsions():
+                self._handlers.learn(message.revocations)
             case Goodbye():
                 self.left = True
                 self.close(Unreachable("it left"))

@@ -28,14 +28,16 @@ from byway.peers.interfaces import zones
 from byway.peers.joining import receive_newcomer
 from byway.peers.link import TICK_SECONDS, Handlers, Link
 from byway.peers.presence import Callbacks, Presence
+from byway.peers.revocations import Revocations
 from byway.peers.roster import Roster
-from byway.peers.wire import ADDRESSES_MAX, NODES_MAX, Choice, Hello, Introductions
+from byway.peers.wire import ADDRESSES_MAX, NODES_MAX, Choice, Expulsions, Hello, Introductions
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.ids import short
 from byway.protocol.queries import Answer, Failure, Query
-from byway.protocol.requests import PeerReport
+from byway.protocol.requests import PeerReport, Revocation
 from byway.protocol.tasks import Member
+from byway.protocol.text import printable
 from byway.protocol.traffic import Traffic
 
 INTRODUCE_TICKS = 40  # Between repeats of the list of live peers, so that its hints never expire.
@@ -52,6 +54,9 @@ class Listener(Protocol):
     def peer_down(self, node_id: str) -> None:
         """The node is no longer alive, or the mesh is stopping."""
 
+    def revoked(self, node_id: str, reason: BywayError) -> None:
+        """That node, which may be this one, is a member no more. Said again at each start."""
+
     async def traffic(self, node_id: str, batch: list[Traffic]) -> None:
         """Nothing more is read from the link until this returns, not even answers."""
 
@@ -63,19 +68,20 @@ class Mesh:
     def __init__(
         self, home: Home, identity: Identity, me: Member, config: Config, listener: Listener
     ) -> None:
+        self.revocations = Revocations(home, identity)
         self._home = home
-        self._identity = identity
+        self.identity = identity
         self._listener = listener
         self._hello = own_hello(me, [])
         self._as_server = member_context(home, server=True)
         self._as_client = member_context(home, server=False)
         self._handlers = Handlers(
-            listener.traffic, listener.answer, self.call, self._introduced, self._ended
+            listener.traffic, listener.answer, self.call, self._introduced, self.learn, self._ended
         )
         self._complaints = complaints = Complaints(trio.current_time)
         sources = {*config.discovery, *(["static"] if config.peers else [])}
         self._roster = roster = Roster(home, identity.cluster, sources)
-        self._dialler = Dialler(identity.id, config, roster, complaints, self._meet_dialled)
+        self._dialler = Dialler(config, roster, complaints, self._meet_dialled)
         callbacks = Callbacks(self._greet, self._dialler.hint, self._moved)
         self._presence = Presence(identity, config, roster, complaints, callbacks)
         self._links: dict[str, Link] = {}
@@ -84,10 +90,12 @@ class Mesh:
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         async with trio.open_nursery() as self._nursery:
+            for node_id in self.revocations.known:
+                self._expel(node_id)
             await self._nursery.start(self._presence.run)
             self._moved(set())
             self._nursery.start_soon(self._roster.keep_saved)
-            self._nursery.start_soon(self._dialler.run, self._links.keys)
+            self._nursery.start_soon(self._dialler.run, self._is_wanted)
             self._nursery.start_soon(self._keep_time)
             task_status.started()
 
@@ -137,6 +145,32 @@ class Mesh:
         name = peer.member.name if peer else f"node {short(node_id)}"
         return Unreachable(f"{name} cannot be reached", "see `byway peers`")
 
+    # Revoking
+
+    def learn(self, revocations: list[Revocation]) -> None:
+        if news := self.revocations.add(revocations):
+            for link in self._links.values():
+                link.send(Expulsions(news))
+            for revocation in news:
+                log.warning("%s", self._expel(revocation.node))
+
+    def _expel(self, node_id: str) -> str:
+        verdict = self.revocations.verdict(node_id)
+        assert verdict
+        for gone in list(self._roster.peers) if node_id == self.identity.id else [node_id]:
+            if link := self._links.pop(gone, None):
+                link.dismiss(verdict)
+                self._listener.peer_down(gone)
+            self._roster.forget(gone)
+        self._has_news = True
+        self._listener.revoked(node_id, verdict)
+        return printable(verdict.message)
+
+    def _is_wanted(self, node_id: str) -> bool:
+        """Whether a link to that node is both missing and allowed."""
+        revoked, me = self.revocations.known, self.identity.id
+        return not (node_id == me or node_id in self._links or node_id in revoked or me in revoked)
+
     # Finding
 
     def _moved(self, gone: set[str]) -> None:
@@ -152,7 +186,7 @@ class Mesh:
         nodes = {node_id: peer.addresses for node_id, peer in live.items()}
         names = {node_id: peer.member.name for node_id, peer in live.items()}
         for link in links:
-            link.send(Introductions(nodes | {self._identity.id: self._hello.addresses}, names))
+            link.send(Introductions(nodes | {self.identity.id: self._hello.addresses}, names))
 
     def _introduced(self, link: Link, introductions: Introductions) -> None:
         own = self._presence.addresses
@@ -162,7 +196,7 @@ class Mesh:
                 if addresses != self._roster.peers[node_id].addresses:
                     self._roster.move(node_id, addresses)
                     self._dialler.remember(node_id, addresses)
-            elif node_id != self._identity.id and node_id not in self._links:
+            elif self._is_wanted(node_id):
                 addresses = [each for each in usable(told, link.remote.host) if each not in own]
                 if name := introductions.names.get(node_id):
                     self._roster.hear_of(Member(node_id, name, epoch=""), addresses)
@@ -190,16 +224,21 @@ class Mesh:
             with trio.move_on_after(HANDSHAKE_SECONDS_MAX):
                 shown = await channel.secure()
                 if shown is None:
-                    await receive_newcomer(channel, self._home, self._identity, self._names())
+                    await receive_newcomer(channel, self._home, self.identity, self.names())
                     return ""
-                hello = await exchange_hellos(channel, shown, self._identity, self._hello)
-                keep = await self._choose(channel, hello)
+                hello = await exchange_hellos(
+                    channel, shown, self.identity, self._hello, self.revocations, self.learn
+                )
+                # Word of a revocation may come while the choice is awaited.
+                keep = await self._choose(channel, hello) and not self.revocations.verdict(
+                    hello.member.id
+                )
                 if keep:
                     self._adopt(channel, hello, remote)
                 return hello.member.id
             raise Unreachable("the handshake timed out")
         except Mismatch as error:
-            if error.member.id not in (*self._links, self._identity.id):
+            if self._is_wanted(error.member.id):
                 peer = self._roster.hear_of(error.member, remote.addresses([], []))
                 peer.member.version = error.member.version
                 peer.problem = f"{error.message}; {error.hint}"
@@ -210,9 +249,9 @@ class Mesh:
 
     async def _choose(self, channel: Channel, hello: Hello) -> bool:
         """The node with the lower id chooses, so both keep the same one of two crossed dials."""
-        if hello.member.id == self._identity.id:
+        if hello.member.id == self.identity.id:
             return False
-        if hello.member.id < self._identity.id:
+        if hello.member.id < self.identity.id:
             return _decode_choice(await channel.receive()).keep
         live = self._links.get(hello.member.id)
         if live and live.healthy and live.life == hello.life:
@@ -225,7 +264,7 @@ class Mesh:
         if stale := self._links.get(member.id):
             stale.close(Unreachable("a new one replaced it"))
         link = self._links[member.id] = Link(channel, hello, remote, self._handlers)
-        if self._identity.id < member.id:
+        if self.identity.id < member.id:
             link.send(Choice(keep=True))
         self._nursery.start_soon(link.run)
         addresses = remote.addresses(hello.addresses, self._presence.addresses)
@@ -257,9 +296,11 @@ class Mesh:
             if self._has_news or tick % INTRODUCE_TICKS == 0:
                 self._has_news = False
                 self._introduce(list(self._links.values()))
+            if self.revocations.unsaved:
+                self.revocations.save()
             self._roster.tick()
             self._dialler.wake()
 
-    def _names(self) -> dict[str, str]:
+    def names(self) -> dict[str, str]:
         names = {node_id: peer.member.name for node_id, peer in self._roster.peers.items()}
-        return names | {self._identity.id: self._identity.name}
+        return names | {self.identity.id: self.identity.name}

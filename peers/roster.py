@@ -99,6 +99,11 @@ class Roster:
         self.peers[node_id].addresses = addresses
         self._changed.set()
 
+    def forget(self, node_id: str) -> None:
+        self._suspect_ticks.pop(node_id, None)
+        if self.peers.pop(node_id, None):
+            self._changed.set()
+
     def _make_room(self) -> None:
         if len(self.peers) > NODES_MAX:
             gone = (key for key, peer in self.peers.items() if peer.state in ("dead", "left"))

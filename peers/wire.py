@@ -11,6 +11,7 @@ from msgspec import Meta
 from byway.protocol.codec import Decoder, Plain, Tagged
 from byway.protocol.errors import Malformed
 from byway.protocol.queries import Answer, Failure, Query
+from byway.protocol.requests import Revocation
 from byway.protocol.tasks import Count, Id, Member, Text
 from byway.protocol.text import clip
 from byway.protocol.traffic import Traffic
@@ -30,6 +31,7 @@ class Opening(Plain, kw_only=True):
     protocol: int  # The newest that the sender speaks,
     oldest: int | None = None  # and the oldest, if that is another.
     release: Text
+    revocations: list[Revocation] = []
 
 
 class Hello(Opening):
@@ -57,6 +59,12 @@ class Introductions(Tagged):
     names: Annotated[dict[Id, Text], Meta(max_length=NODES_MAX)] = {}
 
 
+class Expulsions(Tagged):
+    """Revocations that the sender has learnt of since its Hello."""
+
+    revocations: list[Revocation]
+
+
 class Call(Tagged):
     number: Count
     query: Query
@@ -81,7 +89,9 @@ class Hangup(Tagged):
     number: Count
 
 
-LinkFrame = Traffic | Heartbeat | Goodbye | Introductions | Call | Forward | Return | Hangup
+LinkFrame = (
+    Traffic | Heartbeat | Goodbye | Introductions | Expulsions | Call | Forward | Return | Hangup
+)
 
 
 class Credentials(Opening):

@@ -3,7 +3,9 @@
 `delegate` cannot afford to import msgspec, so it writes and reads these as plain maps.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from byway.protocol.codec import Plain, Tagged
 from byway.protocol.messages import Heard, Noted, Recall
@@ -21,6 +23,8 @@ from byway.protocol.tasks import (
     Speech,
     Text,
 )
+
+WHY_REVOKED_CHARS_MAX = 160
 
 
 class Greeting(Plain):
@@ -216,6 +220,36 @@ class Invitation(Tagged):
     token: str
 
 
+class Identify(Tagged):
+    """Which node has this name, or an id that starts so? Answered by Identified."""
+
+    text: str
+
+
+class Identified(Tagged):
+    node: Id
+    name: Text  # Empty if it is not known.
+    cluster: str
+
+
+class Revocation(Plain):
+    node: Id
+    name: Annotated[str, Meta(max_length=63)]
+    why: Annotated[str, Meta(max_length=WHY_REVOKED_CHARS_MAX)]
+    signature: Annotated[bytes, Meta(max_length=64)]  # The authority's, over the rest.
+
+
+class Revoke(Tagged):
+    """With no signature, the daemon signs it if it can. Answered by Expelled."""
+
+    revocation: Revocation
+
+
+class Expelled(Tagged):
+    already: bool
+    away: list[str]  # The members that this node could not tell itself.
+
+
 class Peers(Tagged):
     """Answered by a Roster, once at least this many nodes are alive."""
 
@@ -300,6 +334,8 @@ ClientRequest = (
     | Ask
     | Last
     | Invite
+    | Identify
+    | Revoke
     | Peers
     | Status
     | Drain
@@ -318,6 +354,8 @@ Reply = (
     | Lacking
     | Stored
     | Invitation
+    | Identified
+    | Expelled
     | Roster
     | NodeReport
 )

@@ -23,6 +23,7 @@ class Context:
         self.alive: dict[str, Member] = {}  # Peers with a live link.
         self.silent_since = dict.fromkeys(self.tables.members.open, now)
         self.settled = Counter[str]()  # Tasks in this life, by their final state.
+        self.revoked: set[str] = set()  # Peers that are gone for good. Their rows keep their names.
         self._life = life
         self._sequence = 0
         self._records: list[Record] = []
@@ -34,7 +35,8 @@ class Context:
 
     def members(self) -> list[Member]:
         """Every node that is known, alive or not, this one first."""
-        return [self.me, *self.tables.members.open.values()]
+        known = self.tables.members.open.values()
+        return [self.me, *(member for member in known if member.id not in self.revoked)]
 
     def reachable(self, node: str) -> bool:
         return node == self.me.id or node in self.alive

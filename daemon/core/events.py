@@ -38,6 +38,12 @@ class PeerDown(Struct):
     node: str
 
 
+class PeerRevoked(Struct):
+    """The node, which may be this one, has no link and never will. Comes again in each life."""
+
+    node: str
+
+
 class Called(Struct):
     """A local client's request. It is answered by a Respond with the same nonce."""
 
@@ -114,6 +120,7 @@ Event = (
     Arrived
     | PeerUp
     | PeerDown
+    | PeerRevoked
     | Called
     | Left
     | SecretsChanged

@@ -106,8 +106,8 @@ class Executor:
         if attempt := self._attempts.open.get(attempt_id(message.task, message.attempt)):
             self._stop(attempt, Outcome(State.CANCELLED, reason="its owner gave up on it"))
 
-    def on_peer_restored(self, peer: str) -> None:
-        reason = f"its owner, {self._context.name_of(peer)}, was restored from a backup"
+    def on_peer_lost(self, peer: str, fate: str) -> None:
+        reason = f"its owner, {self._context.name_of(peer)}, {fate}"
         for attempt in self._attempts.open.values():
             if attempt.definition.owner == peer:
                 self._stop(attempt, Outcome(State.LOST, reason=reason))

@@ -133,6 +133,9 @@ class Intake:
         definition = task.definition
         while task.unpaid:
             quota = task.unpaid[-1]
+            if quota.node in self._context.revoked:
+                self._owner.settle(task, _refused("the node that counts its limit was revoked"))
+                return
             if quota.node not in ("", self._context.me.id):
                 charge = Charge(run=definition.run, task=definition.id, quota=quota)
                 task.last = self._post.send(quota.node, charge, task.last)
@@ -166,10 +169,8 @@ class Intake:
             else:
                 self._owner.settle(task, _over(quota))
 
-    def on_peer_restored(self, peer: str) -> None:
-        reason = (
-            f"{self._context.name_of(peer)}, which counts its limit, was restored from a backup"
-        )
+    def on_peer_lost(self, peer: str, fate: str) -> None:
+        reason = f"{self._context.name_of(peer)}, which counts its limit, {fate}"
         for task in list(self._tasks.open.values()):
             if task.phase is Phase.CHARGING and task.unpaid[-1].node == peer:
                 self._owner.settle(task, _refused(reason))

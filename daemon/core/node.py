@@ -85,6 +85,7 @@ class Node:
             events.Arrived: lambda event: self._on_traffic(event.peer, event.traffic),
             events.PeerUp: lambda event: self._on_peer_up(event.member),
             events.PeerDown: lambda event: self._on_peer_down(event.node),
+            events.PeerRevoked: lambda event: self._on_revoked(event.node),
             events.Called: desk.on_called,
             events.Left: lambda event: tickets.withdraw(event.nonce),
             events.SecretsChanged: market.on_secrets_changed,
@@ -177,17 +178,31 @@ class Node:
         context.alive[peer] = member
         context.silent_since.pop(peer, None)
         if known and known.epoch != member.epoch:
-            self._post.reset(peer)
-            self._owner.on_peer_restored(peer)
-            self._intake.on_peer_restored(peer)
-            self._executor.on_peer_restored(peer)
-            self._tickets.void(f"{member.name} was restored from a backup", owner=peer)
-            self._bus.void(peer)
+            self._write_off(peer, "was restored from a backup")
         self._post.resend(peer)
         self._endings.ask(peer)
         self.market.on_link_change(peer)
         self._owner.on_link_change(peer)
         self._tickets.on_link_change()
+
+    def _write_off(self, peer: str, fate: str) -> None:
+        """Nothing that is open between the peer and this node will be answered."""
+        self._post.reset(peer)
+        self._owner.on_peer_lost(peer, fate)
+        self._intake.on_peer_lost(peer, fate)
+        self._executor.on_peer_lost(peer, fate)
+        self._tickets.void(f"{self.context.name_of(peer)} {fate}", owner=peer)
+
+    def _on_revoked(self, node: str) -> None:
+        context, is_me = self.context, node == self.context.me.id
+        peers = list(context.tables.members.open) if is_me else [node]
+        context.revoked.update(peers)
+        for peer in peers:
+            context.silent_since.pop(peer, None)
+            if peer in context.tables.channels.open:
+                fate = f"is out of reach, as {context.me.name} was revoked"
+                self._write_off(peer, fate if is_me else "was revoked")
+        self._owner.refuse_stranded(list(context.tables.tasks.open.values()))
 
     def _on_peer_down(self, peer: str) -> None:
         if self.context.alive.pop(peer, None):

@@ -13,6 +13,7 @@ from byway.daemon.core.endings import Endings, ended_as
 from byway.daemon.core.events import Collected, Follow, Unfollow
 from byway.daemon.core.lifecycle import NEXT, back_off, deserves_retry, lost_after
 from byway.daemon.core.market import Market
+from byway.daemon.core.placement import Need, impossible, suits
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Asker, Owned, Phase, Try
 from byway.protocol.messages import (
@@ -67,6 +68,7 @@ class Owner:
 
     def enqueue(self, task: Owned) -> None:
         self._move(task, Phase.QUEUED if task.definition.spec.has_process else Phase.SPREADING)
+        self.refuse_stranded([task])
         self.review(task.definition.id)
 
     def _move(self, task: Owned, phase: Phase, new_try: Try | None = None) -> None:
@@ -202,10 +204,22 @@ class Owner:
             if task.tries[-1].node == peer:
                 self._context.timers.set(self.review, task_id, self._context.now)
 
-    def on_peer_restored(self, peer: str) -> None:
+    def on_peer_lost(self, peer: str, fate: str) -> None:
         for task in [task for task in self._away.values() if task.tries[-1].node == peer]:
             task.tries[-1].envelope = 0  # The numbering starts again.
-            self._abandon(task, f"{self._context.name_of(peer)} was restored from a backup")
+            self._abandon(task, f"{self._context.name_of(peer)} {fate}")
+
+    def refuse_stranded(self, tasks: list[Owned]) -> None:
+        """Settle those that are queued for a revoked node, since no other would suit."""
+        context = self._context
+        for task in tasks:
+            if context.revoked and task.phase is Phase.QUEUED:
+                need = Need.of(task.definition.spec)
+                known = context.tables.members.open.values()
+                gone = [each for each in known if each.id in context.revoked and suits(each, need)]
+                if gone and (refusal := impossible(need, context.members())):
+                    reason = f"{gone[0].name} is no longer in the cluster, and {refusal.reason}"
+                    self.settle(task, replace(refusal, reason=reason))
 
     def review(self, task_id: str) -> None:
         task = self._tasks.open.get(task_id)

@@ -51,6 +51,8 @@ class Post:
             self.loopback.append((message, record))
             return record.id
         record = context.write(message, *causes, direction="out", peer=node)
+        if node in context.revoked:
+            return record.id  # In the outbox, it would keep its run from `gc` for ever.
         channel = self._channel(node)
         channel.sent += 1
         self._channels.put(node, channel, is_open=True)

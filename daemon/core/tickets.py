@@ -51,6 +51,8 @@ class Tickets:
         ticket.record = self._post.send(node, message)
         self._table.put(call.nonce, ticket, is_open=True)
         self._note_stall(call.nonce, ticket)
+        if node in self._context.revoked:
+            self.void(f"{self._context.name_of(node)} is no longer in the cluster", owner=node)
 
     def on_link_change(self) -> None:
         for nonce, ticket in self._table.open.items():

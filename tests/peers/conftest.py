@@ -85,6 +85,9 @@ class Node:
         self.events.append(("down", node_id))
         self.alive.remove(node_id)
 
+    def revoked(self, node_id, reason):
+        self.events.append(("revoked", node_id))
+
     async def traffic(self, node_id, batch):
         assert node_id in self.alive
         await self.reading.wait()
