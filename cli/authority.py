@@ -93,15 +93,15 @@ def sign(options: Namespace) -> int:
 
 
 def accept(options: Namespace) -> int:
-    from byway.client.launch import stop_daemon
+    from byway.client.launch import is_running
     from byway.peers.signing import accept_certificate
 
     chain = _read(options.file)
     with _as_owner(find_home()) as home:
         me = accept_certificate(home, chain)
         remark(f"joined cluster {short(me.cluster or '')} as {me.name}")
-        if stop_daemon(home):
-            remark("stopped the private daemon; its tasks run on")
+        if is_running(home):
+            remark("restart the daemon, which is private until then; its tasks will run on")
     return 0
 
 

@@ -1,4 +1,8 @@
-"""Finding out whether this daemon has been given a cgroup with a memory controller."""
+"""Finding out whether this daemon has been given a cgroup with a memory controller.
+
+A cgroup that has a controller on for its children can hold no process. So the daemon moves to a
+leaf, and the units turn the controller off after it ends, or systemd could not start the next one.
+"""
 
 import logging
 import os

@@ -31,7 +31,8 @@ def test_the_demo_runs_from_a_wheel(isolated, host, source, tmp_path):
         for package in source.glob("*/__init__.py")
         for module in package.parent.rglob("*.py")
     }
-    assert modules - set(names) == set()
+    units = {f"byway/systemd/{scope}/byway.service" for scope in ("system", "user")}
+    assert (modules | units) - set(names) == set()
     assert_demo_runs(host, installing.install(wheel, tmp_path / "venv"))
 
 

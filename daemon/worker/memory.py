@@ -64,7 +64,11 @@ class MemoryLimit:
     def exceeded(self) -> bool:
         if self._group:
             events = dict(map(str.split, read_text(f"{self._group}/memory.events").splitlines()))
-            return events.get("oom_kill", "0") != "0"
+            if events.get("oom_kill", "0") != "0":
+                return True
+            # The controller is turned off while the service restarts, and that forgets the limit.
+            if read_text(f"{self._group}/memory.max").strip().isdigit():
+                return False
         if not self._limit:
             return False
         # Resident sizes are cheap to read, but count a shared page once for each process.
