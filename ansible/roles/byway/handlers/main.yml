@@ -1,0 +1,7 @@
+---
+- name: Restart Byway
+  ansible.builtin.systemd_service:
+    name: byway
+    state: restarted
+    daemon_reload: true
+  when: not byway_imagined

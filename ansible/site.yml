@@ -1,0 +1,7 @@
+---
+- name: Make the hosts a Byway cluster
+  hosts: byway
+  become: true
+  gather_facts: false
+  roles:
+    - byway
