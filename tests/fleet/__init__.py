@@ -1,0 +1,1 @@
+"""Hosts with real systemd and sshd, and an Ansible controller that reaches them."""

@@ -1,0 +1,38 @@
+"""What can be said about ansible/ without a host."""
+
+import importlib.util
+import zipfile
+
+import pytest
+
+from lab import installing, require
+
+
+def test_ansible_lint_finds_nothing(host):
+    require("ansible-lint")
+    source = installing.copy_source(host.cwd / "byway")
+    lint = ["ansible-lint", "--offline", "--strict", "--profile=production", "--nocolor"]
+    host.run([*lint, "."], cwd=source / "ansible", timeout=170)
+
+
+@pytest.mark.parametrize(
+    ("python", "machine", "needed"),
+    [("3.11", "x86_64", ["always", "old"]), ("3.14", "aarch64", ["always", "arm"])],
+)
+def test_requirements_are_those_of_the_host_and_not_the_controller(
+    tmp_path, python, machine, needed
+):
+    require("ansible-playbook")
+    path = installing.CHECKOUT / "ansible/roles/byway/library/byway_bundle.py"
+    spec = importlib.util.spec_from_file_location("bundle", path)
+    spec.loader.exec_module(bundle := importlib.util.module_from_spec(spec))
+    lines = [
+        "always>=1",
+        "old; python_version < '3.13'",
+        "arm; platform_machine == 'aarch64'",
+        "optional; extra == 'test'",
+    ]
+    with zipfile.ZipFile(tmp_path / "some.whl", "w") as wheel:
+        wheel.writestr("some-1.dist-info/METADATA", "".join(f"Requires-Dist: {x}\n" for x in lines))
+    found = bundle.requirements_of(tmp_path / "some.whl", {"python": python, "machine": machine})
+    assert [requirement.name for requirement in found] == needed
