@@ -84,6 +84,8 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
         "--env": ("K=V", _pair(os.fsencode), "set a variable, which is journalled; repeatable"),
         "--secret": ("NAME", _secret, "set a variable from `byway secret set`; repeatable"),
         "--cwd": ("DIR", _folder, "run in this folder of the executor, not a new empty one"),
+        "--sandbox": ("", None, "confine it, and all that it delegates, to its own folder"),
+        "--network": ("", None, "let it use the network from a sandbox"),
     },
     "Files": {
         "--send": ("PATH", lambda value: [_path(value)], "put this in its folder; repeatable"),

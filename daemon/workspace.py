@@ -105,6 +105,8 @@ class Workspaces:
     def prepare(self, spec: Spec, attempt: str) -> None:
         """Slow if the spec has blobs. A task gets copies, so it cannot spoil what others use."""
         folder, temporary = self._folders(attempt)
+        if spec.sandbox:
+            raise BywayError(f"{self._node_name} cannot make a sandbox")
         if spec.files:
             remove_tree(folder)  # An earlier life may have been cut off in this.
         for path in (folder, temporary):

@@ -106,6 +106,8 @@ class Spec(Plain):
     max_depth: Annotated[int, Meta(ge=1, le=limits.DEPTH_MAX)] | None = None
     max_tasks: Annotated[int, Meta(ge=1, le=limits.TASKS_MAX)] | None = None
     max_output: Count | None = None
+    sandbox: bool = False
+    network: bool = False  # Matters only in a sandbox, which a parent or a policy may impose.
     function: Function | None = None
     scope: bool = False  # It runs no process: a program outside gives it children.
 

@@ -46,6 +46,8 @@ class Options(RunOptions, total=False):
     env: Mapping[str, str]
     secret: str | Sequence[str]
     cwd: StrPath
+    sandbox: bool
+    network: bool
     send: StrPath | Sequence[StrPath]
     force: bool
     setup: str
@@ -123,7 +125,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("on", "owner", "name", "key", "undoes"), text_in),
     **dict.fromkeys(("timeout", "deadline", "start_within", "grace", "lost_after"), seconds_in),
     **dict.fromkeys(("memory", "max_output"), _size),
-    **dict.fromkeys(("detach", "force"), bool),
+    **dict.fromkeys(("detach", "force", "sandbox", "network"), bool),
     **dict.fromkeys(("out", "patch"), os.fspath),
     **dict.fromkeys(("setup", "python"), os.fsencode),
     "where": _labels,

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from byway.protocol import ids, limits
+from byway.protocol.errors import BywayError
 from byway.protocol.requests import Delegate
 from byway.protocol.tasks import Ancestor, Quota, Spec, Task
 from byway.protocol.text import printable
@@ -40,6 +41,27 @@ def with_inherited_files(spec: Spec, parent: Task) -> Spec:
         return spec
     below = [tree for tree in parent.spec.files if tree not in spec.files]
     return replace(spec, files=below + spec.files)
+
+
+def with_inherited_sandbox(spec: Spec, parent: Task) -> Spec:
+    """All below a sandboxed task is sandboxed, and is refused whatever its parent lacks.
+
+    A batch passes through here as a template, so this holds for its items too.
+    """
+    above = parent.spec
+    if not above.sandbox:
+        return spec
+    lacking = [f"--secret {name}" for name in spec.secrets if name not in above.secrets]
+    if spec.network and not above.network:
+        lacking.append("--network")
+    if spec.cwd not in (b"", above.cwd):  # Not even one below it: that may be a planted link.
+        lacking.append(f"--cwd {printable(spec.cwd)}")
+    if lacking:
+        raise BywayError(
+            f"task {ids.short(parent.id)} is sandboxed without {lacking[0]}, so cannot give it",
+            "leave it out, or give it to the outermost sandboxed task and each one below",
+        )
+    return replace(spec, sandbox=True)
 
 
 def item_task(batch: Task, item: bytes, key: str) -> Task:
