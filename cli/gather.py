@@ -73,7 +73,7 @@ def run(argv: list[str]) -> int:
         raise BywayError("a database is not for a terminal", "name a file with -o")
     if options.output and application_of(options.output) == JOURNAL_APPLICATION_ID:
         raise BywayError(f"{options.output} is a node's journal", "name another file with -o")
-    graph = gather(find_home(), options.run, options.paths)
+    graph = gather(find_home(), options.run, options.paths, contents=options.format == "db")
     with _destination(options.output) as file:
         _write(graph, options, file)
     for gap in graph.gaps:

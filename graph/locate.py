@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 
 from byway.client.calls import UnknownId, find_task
 from byway.client.connection import Connection, NoDaemon
 from byway.files.home import Home, user_name
+from byway.graph.contents import add_contents
 from byway.graph.merge import merge
 from byway.graph.model import Gap, Graph
 from byway.graph.sources import Cluster, File, GatheredFile, JournalFile, Source, open_file
+from byway.graph.stores import Stores
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import ID_CHARS
@@ -19,11 +21,11 @@ from byway.protocol.records import Shelf
 _decode_match = Decoder[Match](Match)
 
 
-def gather(home: Home, text: str, paths: Sequence[str] = ()) -> Graph:
+def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool = False) -> Graph:
     """The run that an id, a prefix, `last` or a gathered file stands for.
 
     A gathered file is taken as it is, or merged with `paths`. For anything else the cluster is
-    asked too, or with no daemon, this node's journal.
+    asked too, or with no daemon, this node's journal. `contents` adds tasks' output and files.
     """
     is_file = text != "last" and not _as_prefix(text) and _looks_like_path(text)
     if is_file and not paths:
@@ -42,6 +44,8 @@ def gather(home: Home, text: str, paths: Sequence[str] = ()) -> Graph:
         else:
             run = _find_in_files(text, files) or ""
         if run and not (graph := merge(run, sources, unreadable)).empty:
+            if contents:
+                _add_contents(graph, home, sources)
             return graph
     if unreadable:
         raise BywayError(f"found no run {text!r}, and {unreadable[0].detail}", "check that file")
@@ -51,6 +55,14 @@ def gather(home: Home, text: str, paths: Sequence[str] = ()) -> Graph:
         f"no daemon is running in {home.path}, and no journal at hand has the run {text!r}",
         "start it with `byway up`, or name a node's folder with --from",
     )
+
+
+def _add_contents(graph: Graph, home: Home, sources: Sequence[Source]) -> None:
+    journals = [source.reader.path for source in sources if isinstance(source, JournalFile)]
+    earlier = [source.graph for source in sources if isinstance(source, GatheredFile)]
+    up = {node for source in sources if isinstance(source, Cluster) for node in source.reached}
+    with Connection(home) if up else nullcontext() as connection:
+        add_contents(graph, Stores(journals, connection, up), earlier)
 
 
 def find_run(home: Home, text: str, files: Sequence[File] = ()) -> str:

@@ -27,7 +27,6 @@ from byway.graph.model import (
 from byway.graph.order import in_causal_order
 from byway.graph.pile import Pile
 from byway.graph.sources import Source
-from byway.protocol.errors import BywayError
 
 _encode_json = Encoder().encode
 
@@ -41,9 +40,7 @@ def merge(run: str, sources: Sequence[Source], unreadable: Sequence[Gap] = ()) -
             with database.atomic():
                 _fill(database, run, pile, [*unreadable, *failed])
     except sqlite3.OperationalError as error:
-        raise BywayError(
-            f"cannot write a temporary database: {error}", "set TMPDIR to a folder with more room"
-        ) from None
+        raise schema.no_room(error) from None
     return Graph(database)
 
 

@@ -108,6 +108,38 @@ class DeliveryRow(Struct, gc=False):
     heard: str
 
 
+class OutputRow(Struct, gc=False):
+    """A stream that is not empty, of an attempt that has ended."""
+
+    task: str
+    attempt: int  # 0 for an outcome that was reused.
+    stream: str
+    size: int
+    hash: str  # SHA-256, of all of it.
+    kept: int = 0  # How many of its last bytes `text` stands for.
+    text: str | None = None
+    lack: Literal["limit", "unreached"] | None = None  # Why there is no text.
+
+
+class HandlingRow(Struct, gc=False):
+    """A task took a tree of files, or an attempt made one."""
+
+    task: str
+    attempt: int  # 0 for what was taken or reused.
+    role: Literal["took", "made"]
+    tree: str
+    count: int | None  # Of its entries. None if it is out of reach or over a limit.
+
+
+class EntryRow(Struct, gc=False):
+    """A regular file in a tree."""
+
+    tree: str
+    path: str
+    hash: str
+    size: int
+
+
 class RecordRow(Struct, gc=False):
     id: str
     node_id: str
@@ -216,6 +248,22 @@ class Graph:
 
     def deliveries(self) -> Iterator[DeliveryRow]:
         return (DeliveryRow(*row) for row in self._rows("deliveries", DeliveryRow))
+
+    def outputs(self, task: str | None = None) -> Iterator[OutputRow]:
+        """One task's, or all. Like files, these are only here if contents were gathered."""
+        where = ("task = ?", task) if task else ("1",)
+        return (OutputRow(*row) for row in self._rows("outputs", OutputRow, *where))
+
+    def handlings(self) -> Iterator[HandlingRow]:
+        return (HandlingRow(*row) for row in self._rows("handlings", HandlingRow))
+
+    def listings(self) -> dict[str, list[EntryRow]]:
+        """By tree, for those that were listed."""
+        listed = self.select("SELECT DISTINCT tree FROM handlings WHERE count IS NOT NULL")
+        by_tree: dict[str, list[EntryRow]] = {tree: [] for (tree,) in listed}
+        for row in self._rows("entries", EntryRow):
+            by_tree.setdefault(row[0], []).append(EntryRow(*row))
+        return by_tree
 
     def _state(self, text: str) -> State:
         try:

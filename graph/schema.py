@@ -1,11 +1,13 @@
 """The tables of a gathered database. Columns are only ever added, and each addition is a version.
 
-`records` and `nodes` are what was read. The other tables are worked out from those two.
+`records` and `nodes` are what was read. The other tables are worked out from those two, and from
+the blobs that the records name.
 """
 
 import os
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from urllib.parse import quote
 
 from sqlite_utils import Database
@@ -13,7 +15,7 @@ from sqlite_utils import Database
 from byway.protocol.errors import BywayError
 
 APPLICATION_ID = 0x42795767  # "ByWg"
-VERSION = 2
+VERSION = 1
 PAGE_BYTES = 16 << 10
 
 _MAGIC = b"SQLite format 3\0"
@@ -80,6 +82,26 @@ TABLES: dict[str, dict[str, type]] = {
         "error": str,
         "late": str,
     },
+    "outputs": {
+        "position": int,
+        "task": str,
+        "attempt": int,
+        "stream": str,
+        "size": int,
+        "hash": str,
+        "kept": int,
+        "text": str,
+        "lack": str,
+    },
+    "handlings": {
+        "position": int,
+        "task": str,
+        "attempt": int,
+        "role": str,
+        "tree": str,
+        "count": int,
+    },
+    "entries": {"position": int, "tree": str, "path": str, "hash": str, "size": int},
     "records": {
         "position": int,
         "id": str,
@@ -96,7 +118,19 @@ TABLES: dict[str, dict[str, type]] = {
         "body": str,
     },
 }
-INDEXES = [("tasks", "id"), ("tasks", "parent"), ("attempts", "task"), ("records", "task")]
+INDEXES = [
+    ("tasks", "id"),
+    ("tasks", "parent"),
+    ("attempts", "task"),
+    ("records", "task"),
+    ("outputs", "task"),
+    ("handlings", "task"),
+    ("handlings", "tree"),
+    ("entries", "tree"),
+    ("entries", "hash"),
+]
+# A view, since ten thousand tasks that inherit one project would otherwise each repeat it.
+_FILES = "SELECT task, attempt, role, path, hash, size FROM handlings JOIN entries USING (tree)"
 
 
 def _wrap(connection: sqlite3.Connection) -> Database:
@@ -114,6 +148,7 @@ def create(path: str = "") -> Database:
     database.execute(f"PRAGMA user_version = {VERSION}")
     for table, columns in TABLES.items():
         database.create_table(table, columns, pk=next(iter(columns)))
+    database.create_view("files", _FILES)
     return database
 
 
@@ -138,14 +173,20 @@ def damaged(path: str, cause: object) -> BywayError:
     return BywayError(f"the gathered file {path} is damaged: {cause}", "gather the run again")
 
 
-def _fill_in(database: Database) -> None:
-    """Show an older file as a current one, in which what was added since is null or empty."""
-    for table, columns in TABLES.items():
-        present = {column.name for column in database.table(table).columns}
-        if present < set(columns):
-            selected = ", ".join(name if name in present else f"NULL AS {name}" for name in columns)
-            source = f"FROM main.{table}" if present else "WHERE 0"
-            database.conn.execute(f"CREATE TEMP VIEW {table} AS SELECT {selected} {source}")
+@contextmanager
+def writing(database: Database) -> Iterator[None]:
+    """One transaction in a nameless database."""
+    try:
+        with database.atomic():
+            yield
+    except sqlite3.OperationalError as error:
+        raise no_room(error) from None
+
+
+def no_room(cause: object) -> BywayError:
+    return BywayError(
+        f"cannot write a temporary database: {cause}", "set TMPDIR to a folder with more room"
+    )
 
 
 def open_gathered(path: str) -> Database:
@@ -158,8 +199,6 @@ def open_gathered(path: str) -> Database:
         uri = f"file:{quote(os.fsencode(os.path.abspath(path)))}?mode=ro"
         database = _wrap(sqlite3.connect(uri, uri=True, isolation_level=None))
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version < VERSION:
-            _fill_in(database)
     except sqlite3.DatabaseError as error:
         raise damaged(path, error) from None
     if version > VERSION:

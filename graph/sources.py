@@ -74,12 +74,12 @@ class GatheredFile:
     def __init__(self, path: str) -> None:
         self.reached: set[str] = set()
         self.collected: set[str] = set()
-        self._graph = Graph.open(path)
+        self.graph = Graph.open(path)
         self._unread = True
-        self.run = self._graph.run
+        self.run = self.graph.run
 
     def close(self) -> None:
-        self._graph.close()
+        self.graph.close()
 
     def runs(self, prefix: str) -> list[str]:
         return [self.run] if self.run.startswith(prefix) else []
@@ -88,22 +88,22 @@ class GatheredFile:
         if run != self.run or not self._unread:
             return
         self._unread = False
-        sink("", [], self._graph.names)
-        rows = (row for row in self._graph.records() if not row.inferred)
+        sink("", [], self.graph.names)
+        rows = (row for row in self.graph.records() if not row.inferred)
         while batch := list(itertools.islice(rows, RECORDS_AT_ONCE_MAX)):
             by_node: dict[str, list[Record]] = {}
             for row in batch:
                 by_node.setdefault(row.node_id, []).append(self._record(row))
             for node, records in by_node.items():
                 sink(node, records, {})
-        self.reached = {node.id for node in self._graph.nodes if node.reached}
-        self.collected = {node.id for node in self._graph.nodes if node.collected}
+        self.reached = {node.id for node in self.graph.nodes if node.reached}
+        self.collected = {node.id for node in self.graph.nodes if node.collected}
 
     def _record(self, row: RecordRow) -> Record:
         try:
             causes = _decode_causes(row.causes)
         except msgspec.DecodeError as error:
-            raise schema.damaged(self._graph.path, error) from None
+            raise schema.damaged(self.graph.path, error) from None
         life, sequence = split_id(row.id)
         return Record(
             life,

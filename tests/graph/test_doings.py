@@ -1,8 +1,6 @@
 """Batches, checkpoints and collected runs in a gathered graph."""
 
 import json
-import sqlite3
-from contextlib import closing
 
 from byway.graph.tree import EVENTS_UNFOLDED_MAX, render_tree
 from byway.protocol.messages import Mark
@@ -93,18 +91,3 @@ def test_a_run_that_gc_took_everywhere_is_not_an_unknown_one(story):
     done = story.gather(story.run, "--json", home="ash")
     assert done.returncode == 3
     assert [gap["kind"] for gap in json.loads(done.stdout)["gaps"]] == ["collected"]
-
-
-def test_a_file_of_the_first_format_is_still_read(story):
-    story.spread()
-    story.graph().save(str(story.folder / "run.db"))
-    expected = story.gather("run.db", "--json").stdout
-    with closing(sqlite3.connect(story.folder / "run.db")) as database:
-        database.executescript("""
-            DROP TABLE items; DROP TABLE checkpoints; DROP TABLE deliveries;
-            ALTER TABLE nodes DROP collected; ALTER TABLE tasks DROP input;
-            ALTER TABLE tasks DROP batch; ALTER TABLE tasks DROP list_whole;
-            PRAGMA user_version = 1""")
-    story.gather("run.db", "-o", "again.db", check=True)
-    for name in "run.db", "again.db":
-        assert story.gather(name, "--json").stdout == expected
