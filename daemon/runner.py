@@ -41,7 +41,7 @@ class Job:
     id: str
     worker: WorkerHandle | None = None
     heard: Notice | None = None
-    adopted: bool = False
+    reusable: bool = True  # Whether its worker is.
     stop: trio.Event = field(default_factory=trio.Event)
     retired: trio.Event = field(default_factory=trio.Event)
     preparing: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -127,7 +127,7 @@ class Runner:
         heard = await worker.listen()
         self._marker_damaged |= worker.damaged
         if heard and (job := self._jobs.get(heard["attempt"])) and job.start.recovered:
-            job.worker, job.heard, job.adopted = worker, heard, True
+            job.worker, job.heard, job.reusable = worker, heard, False
             if worker.alive:
                 self._attempts_by_pid[worker.pid] = job.id
             return
@@ -140,17 +140,38 @@ class Runner:
             outcome = await self._run(job)
         except BywayError as error:
             outcome = Outcome(State.REFUSED, reason=error.message, hint=error.hint)
+        except (OSError, RecursionError) as error:
+            outcome = await self._write_off(job, error)
         self._engine.post(Exited(job.id, outcome))
         await job.retired.wait()
         del self._jobs[job.id]
         self._bells.ring(job.start.definition.id)
         self._bells.ring(ATTEMPT_ENDED)
         if job.worker:
-            self._pool.release(job.worker, reusable=not job.adopted)
+            self._pool.release(job.worker, reusable=job.reusable)
         await self._clear(job.id)
 
+    async def _write_off(self, job: Job, error: Exception) -> Outcome:
+        """What a task does to its files may cost it its outcome, but must not cost the node."""
+        log.exception("attempt %s cannot be seen through", job.id)
+        node, hint = self._engine.life.name, f"see {self._home.log}"
+        if not (job.worker or job.start.recovered):
+            return Outcome(State.REFUSED, reason=f"{node} could not start it: {error}", hint=hint)
+        if job.worker:
+            job.reusable = False
+            self._attempts_by_pid.pop(job.worker.pid, None)
+            if job.worker.alive:
+                await job.worker.send({"kind": "stop"})
+        reason = f"{node} could not take in its result: {error}"
+        return Outcome(State.LOST, reason=reason, hint=f"it may have run; {hint}")
+
     async def _clear(self, attempt: str) -> None:
-        for folder in self._workspaces.clear(attempt):
+        try:
+            folders = self._workspaces.clear(attempt)
+        except OSError as error:
+            log.warning("attempt %s cannot be cleared away: %s", attempt, error)
+            return
+        for folder in folders:
             await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
 
     async def _run(self, job: Job) -> Outcome:
@@ -250,8 +271,9 @@ class Runner:
         harvest = partial(self._workspaces.harvest, spec, job.id, outcome)
         try:
             return await until_it_works(trio.to_thread.run_sync, harvest)
-        except BywayError as error:
+        except (BywayError, RecursionError) as error:
             if outcome.state is State.SUCCEEDED:
+                why = error.message if isinstance(error, BywayError) else "they lie too deep"
                 outcome.state = State.FAILED
-                outcome.reason = f"its files could not be fetched: {error.message}"
+                outcome.reason = f"its files could not be fetched: {why}"
             return outcome

@@ -1,5 +1,6 @@
 """The local socket. Whatever a client does wrong costs it its own connection, and nothing else."""
 
+import errno
 import logging
 import math
 import socket
@@ -21,14 +22,15 @@ from byway.protocol.versions import PROTOCOL, RELEASE
 CLIENTS_MAX = 4096  # Further ones wait to be accepted.
 GREETING_SECONDS = 10.0  # For a new connection to say something.
 SILENCE_SECONDS = 300.0  # Between an answer and the next request.
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)  # These pass.
 
 log = logging.getLogger(__name__)
 _decode_greeting = Decoder[Greeting](Greeting)
 _decode_request = Decoder[ClientRequest](ClientRequest)
 
 
-class _Silence(Malformed, Unreachable):
-    """It costs the connection, but a client that was merely busy may come again."""
+class _Passing(Malformed, Unreachable):
+    """It costs the connection, but the client may come again: it, or we, were merely busy."""
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Client:
     async def _payload(self, seconds: float) -> bytes:
         with trio.move_on_after(seconds):
             return await self._payloads.receive()
-        raise _Silence(f"the client said nothing for {seconds:.0f} s")
+        raise _Passing(f"the client said nothing for {seconds:.0f} s")
 
     async def greet(self) -> None:
         theirs = _decode_greeting(await self._payload(GREETING_SECONDS)).protocol
@@ -100,9 +102,9 @@ async def _converse(connection: trio.socket.SocketType, service: Service) -> Non
             await client.greet()
             while True:
                 await _answer(client, await client.receive(), service)
-        except Malformed as error:
-            problem = error
-            nursery.cancel_scope.cancel()
+        except* (Malformed, OSError) as errors:
+            problem = _problem_in(errors)
+        nursery.cancel_scope.cancel()
 
     # Reading goes on beside a long request, so that a client's leaving ends its wait.
     async with trio.open_nursery() as nursery:
@@ -125,6 +127,17 @@ async def _answer(client: Client, request: ClientRequest, service: Service) -> N
         raise
     except BywayError as error:
         await client.send(_failure(error))
+
+
+def _problem_in(error: Exception) -> Malformed:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, Malformed):
+        return error
+    log.warning("cannot answer a client: %s", error)
+    passing = isinstance(error, OSError) and error.errno in SHORTAGES
+    hint = "mend that on the node; `byway doctor` may help"
+    return (_Passing if passing else Malformed)(f"the daemon could not answer: {error}", hint)
 
 
 def _failure(error: BywayError) -> Failure:

@@ -1,5 +1,7 @@
 import random
 import socket
+import subprocess
+import sys
 
 import msgpack
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from byway.files.home import SocketAddress
 from byway.protocol.frames import Deframer, frame
 from byway.protocol.versions import PROTOCOL
+from lab import wait_until
 
 GREETING = frame(msgpack.packb({"protocol": PROTOCOL}))
 
@@ -69,3 +72,28 @@ def test_a_request_sent_twice_starts_one_task_and_unknown_fields_are_ignored(nod
         answers = replies(connection)
         assert next(answers) == next(answers)
     assert [task["id"] for task in node.json("byway", "ps", "--all")] == ["a" * 24]
+
+
+def test_a_file_that_the_daemon_cannot_read_costs_that_request_only(node):
+    script = "touch ~/began; until [ -e ~/end ]; do sleep 0.1; done"
+    task = node.detach("--", "sh", "-c", script)
+    wait_until((node.cwd / "began").exists)
+    (spool := node.home / "spool" / f"{task}.1.stdout").unlink(missing_ok=True)
+    spool.mkdir()
+    failed = node.byway("logs", task, check=False)
+    assert failed.returncode == 125 and b"Is a directory" in failed.stderr
+    assert node.delegate("--", "echo", "fine").stdout == b"fine\n"
+
+
+def test_a_client_whose_input_is_slow_to_come_connects_again(host):
+    impatient = "from byway.daemon import server; server.GREETING_SECONDS = 0.3"
+    program = f"{impatient}; from byway.cli.main import main; main()"
+    host.spawn([sys.executable, "-c", program, "daemon"])
+    wait_until(lambda: not host.byway("status", check=False).returncode)
+    for flag, command in ("--stdin", ["tail", "-1"]), ("--each", ["echo"]):
+        client = host.spawn(["delegate", flag, "--", *command], stdin=subprocess.PIPE)
+        client.stdin.write(b"\n" * 200_000)  # More than a pipe holds, so it has connected.
+        client.stdin.flush()
+        with connect(host) as later:
+            assert "said nothing" in next(replies(later))["message"]
+        assert client.communicate(b"hi\n") == (b"hi\n", b"")
