@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 
+import trio
+
 from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.cluster import MEMBERSHIP, Cluster
 from byway.daemon.engine import Engine
@@ -14,6 +16,8 @@ from byway.protocol.queries import Done
 from byway.protocol.readable import timestamp
 from byway.protocol.requests import (
     Drain,
+    Examine,
+    Findings,
     Identify,
     Invitation,
     Invite,
@@ -49,11 +53,12 @@ class Office:
         self._bells = bells
         self._settings = settings
         self._shut_down = shut_down
+        self._examining = trio.Lock()
 
     async def __call__(
         self,
         client: Client,
-        request: Last | Invite | Identify | Revoke | Peers | Status | Drain | Shutdown,
+        request: Last | Invite | Identify | Revoke | Peers | Status | Examine | Drain | Shutdown,
         caller: str | None,
     ) -> None:
         match request:
@@ -67,6 +72,8 @@ class Office:
                 while sum(peer.state == "alive" for peer in self.roster()) < request.alive:
                     await self._bells.wait(MEMBERSHIP)
                 await client.send(Roster(self.roster()))
+            case Examine():
+                await client.send(await self._examine())
             case Status():
                 await client.send(self.status())
             case Drain():
@@ -83,6 +90,15 @@ class Office:
         while request.wait and self._context.me.drained and self._context.tables.attempts.open:
             await self._bells.wait(ATTEMPT_ENDED)
         return self.status()
+
+    async def _examine(self) -> Findings:
+        from byway.daemon.checkup import examine
+
+        async with self._examining:
+            try:
+                return Findings(await examine(self._home, self._cluster.mesh))
+            except OSError as error:
+                raise BywayError(f"the daemon cannot run the tests: {error}") from None
 
     def _last(self, user: str) -> Located:
         if match := self._context.tables.latest.get(user):

@@ -19,12 +19,14 @@ from byway.files.home import Home
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import GPUS_MAX, LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
 from byway.protocol.text import clip, parse_duration, parse_size
+from byway.protocol.via import parse_ssh
 
 CONFIG_BYTES_MAX = 1 << 20  # A larger file is refused.
 PEERS_MAX = 256
 KEEP_SECONDS_DEFAULT = 30 * 86400.0
 KEEP_BYTES_DEFAULT = 20 << 30
 PORT_MAX = 65535
+TUNNEL_PREFIX = "ssh://"
 DISCOVERY = ("mdns", "multicast")
 
 _ADDRESS = re.compile(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,252})(?::([0-9]{1,5}))?")
@@ -55,7 +57,7 @@ class Config(msgspec.Struct):
     gpus: int = 0
     memory: int = msgspec.field(default_factory=_physical_memory)  # What tasks may reserve.
     labels: dict[str, str] = {}
-    peers: list[str] = []  # Each is HOST:PORT.
+    peers: list[str] = []  # Each is HOST:PORT, or starts with TUNNEL_PREFIX.
     port: int | None = None  # None is the usual port if that is free. 0 is any.
     interfaces: list[str] = []  # Empty for all that are suitable.
     discovery: list[str] = msgspec.field(default_factory=lambda: list(DISCOVERY))
@@ -80,7 +82,7 @@ def load_config(home: Home, flags: Mapping[str, object]) -> Config:
     return Config(**(saved | given | {"labels": labels}))
 
 
-def split_address(address: str, port_default: int = PORT_DEFAULT) -> tuple[str, int]:
+def split_address(address: str) -> tuple[str, int]:
     """The halves of HOST[:PORT]. An IPv6 address needs its brackets only before a port."""
     host = ""
     if match := _ADDRESS.fullmatch(address):
@@ -89,7 +91,7 @@ def split_address(address: str, port_default: int = PORT_DEFAULT) -> tuple[str, 
     elif match := _IPV6.fullmatch(address) or _IPV6.fullmatch(f"[{address}]"):
         with suppress(ValueError):
             host = str(IPv6Address(match[1]))
-    if match and host and 0 < (port := int(match[2] or port_default)) <= PORT_MAX:
+    if match and host and 0 < (port := int(match[2] or PORT_DEFAULT)) <= PORT_MAX:
         return host, port
     raise BywayError(
         f"{_show(address)} is not HOST or HOST:PORT",
@@ -221,8 +223,15 @@ def _labels(value: object) -> dict[str, str]:
     return {key: _short_text(item) for key, item in _pairs(value).items()}
 
 
+def _peer(word: str) -> str:
+    if word.startswith(TUNNEL_PREFIX):
+        parse_ssh(word)
+        return word
+    return join_address(*split_address(word))
+
+
 def _peers(value: object) -> list[str]:
-    addresses = [join_address(*split_address(word)) for word in _words(value)]
+    addresses = [_peer(word) for word in _words(value)]
     if len(addresses) > PEERS_MAX:
         raise BywayError(f"more than {PEERS_MAX} are given", "a few lead to all the others")
     return list(dict.fromkeys(addresses))

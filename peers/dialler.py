@@ -11,6 +11,7 @@ from byway.peers.handshake import Remote
 from byway.peers.hints import Hints, Source
 from byway.peers.roster import Roster
 from byway.peers.tcp import connect
+from byway.peers.tunnels import Tunnels, is_tunnel
 from byway.protocol.errors import BywayError, Unreachable
 
 CONNECT_SECONDS_MAX = 1.5  # Starting afresh finds a healed path sooner than TCP's back-off does.
@@ -25,6 +26,7 @@ class Dialler:
         meet: Callable[[trio.SocketStream, Remote], Awaitable[str]],
     ) -> None:
         """`meet` must close the stream or hand it on, and gives the id that was proved."""
+        self.tunnels = Tunnels()
         self._configured = config.peers
         self._roster = roster
         self._complaints = complaints
@@ -85,5 +87,7 @@ class Dialler:
         self._credit(answered or "")
 
     async def _open(self, address: str) -> tuple[trio.SocketStream, Remote]:
+        if is_tunnel(address):
+            return await self.tunnels.connect(address), Remote(address.partition(" ")[0])
         stream, reached = await connect(address, CONNECT_SECONDS_MAX, self._zones)
         return stream, Remote(ip_of(reached), stream.socket.getsockname()[0], reached)

@@ -1,6 +1,7 @@
 """The hellos that open a link, held against the certificate that TLS has verified."""
 
 import secrets
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from byway.peers.certificates import key_id, key_of
 from byway.peers.channel import Channel
 from byway.peers.identity import Identity
 from byway.peers.revocations import Revocations
+from byway.peers.tunnels import is_tunnel
 from byway.peers.wire import (
     ADDRESSES_MAX,
     Hello,
@@ -35,9 +37,13 @@ _decode_hello = Decoder[Hello](Hello)
 class Remote(NamedTuple):
     """The other end of a connection."""
 
-    host: str
-    local: str  # The IP address of this end.
+    host: str  # Its IP address, or else the tunnel that leads to it.
+    local: str = ""  # The IP address of this end.
     dialled: str | None = None  # The numeric HOST:PORT, if it was we who connected.
+
+    @property
+    def is_tunnel(self) -> bool:
+        return is_tunnel(self.host)
 
     def addresses(self, told: list[str], own: list[str]) -> list[str]:
         """Where the node listens, with what is known to work first."""
@@ -83,7 +89,7 @@ async def exchange_hellos(
         await channel.send(Opening(protocol=PROTOCOL, release=RELEASE, revocations=[revocation]))
         await channel.receive()  # To close with its hello unread would reset the connection.
         raise verdict
-    await channel.send(replace(own, revocations=list(revocations.known.values())))
+    await channel.send(replace(own, time=time.time(), revocations=list(revocations.known.values())))
     payload = await channel.receive()
     opening = decode_opening(payload)
     learn(opening.revocations)
@@ -94,11 +100,11 @@ async def exchange_hellos(
     except OtherProtocol as error:
         raise Mismatch(error, Member(node_id, name, epoch="", version=opening.release)) from None
     hello = _decode_hello(payload)
-    hello.protocol = agreed
+    hello.protocol, hello.ahead = agreed, hello.time - time.time()
     if hello.member.id != node_id:
         raise Malformed(f"{name} gave an id that is not its key's")
     if hello.member.name != name:
         raise Malformed(f"{name} gave a name that is not its certificate's")
-    if node_id == identity.id and hello.life != own.life:
+    if node_id == identity.id and hello.life != own.life and not (hello.probe or own.probe):
         raise Malformed("it has this node's own key; give each node its own folder and join")
     return hello

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from byway.files.config import TUNNEL_PREFIX
+
 Source = Literal["static", "remembered", "multicast", "peer", "mdns"]
 SOURCES: tuple[Source, ...] = ("static", "remembered", "multicast", "peer", "mdns")
 
@@ -19,6 +21,7 @@ HINT_SECONDS = 60.0  # What was heard is forgotten unless it is heard again.
 PAUSE_SECONDS = 0.4
 MISSES_BEFORE_SLOWING = 1200  # Ten minutes at the least.
 SLOW_PAUSE_SECONDS = 5.0
+TUNNEL_PAUSE_SECONDS_MAX = 10.0  # Each try may be a login, and hosts ban those that come fast.
 WRONG_PAUSE_SECONDS_MAX = 30.0
 
 
@@ -109,6 +112,8 @@ class Hints:
             state.misses += 1
             state.wrongs = 0
             pause = PAUSE_SECONDS if state.misses < MISSES_BEFORE_SLOWING else SLOW_PAUSE_SECONDS
+            if address.startswith(TUNNEL_PREFIX):
+                pause = min(PAUSE_SECONDS * 2 ** min(state.misses, 16), TUNNEL_PAUSE_SECONDS_MAX)
         else:
             expected = {
                 hinted or answered

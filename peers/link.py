@@ -64,7 +64,7 @@ class _Waiter:
 class Link:
     def __init__(self, channel: Channel, hello: Hello, remote: Remote, handlers: Handlers) -> None:
         self.member = hello.member
-        self.life = hello.life
+        self.hello = hello
         self.remote = remote
         self.reaches: set[str] = set()  # The nodes that the other side has live links to.
         self.ended: BywayError | None = None  # Why, once it has.

@@ -36,11 +36,14 @@ class Mdns:
         self,
         identity: Identity,
         interfaces: list[Interface],
-        port: int,
+        port: int | None,
         heard: Callable[[str, str], bool],
         complaints: Complaints,
     ) -> None:
-        """`heard` is given an id and an address, and says whether they were news."""
+        """`heard` is given an id and an address, and says whether they were news.
+
+        With no port, it only browses, and hears of this node too.
+        """
         self._cluster = identity.cluster
         self._ips = [interface.ip for interface in interfaces]
         self._where = [each.number if each.is_ipv6 else each.ip for each in interfaces]
@@ -79,7 +82,9 @@ class Mdns:
                 responder, SERVICE, [self._changed], question_type=zeroconf.DNSQuestionType.QM
             )
             with browser:
-                self._register(responder)
+                if self._service.port:
+                    self._register(responder)
+                self._confine(responder)
                 self._follow(responder)
         finally:
             responder.close()
@@ -90,6 +95,8 @@ class Mdns:
         assert responder.loop
         registering = responder.async_register_service(self._service, cooperating_responders=True)
         asyncio.run_coroutine_threadsafe(registering, responder.loop).result()
+
+    def _confine(self, responder: zeroconf.Zeroconf) -> None:
         if all(map(is_loopback, self._ips)):
             # zeroconf always binds the wildcard address, which other hosts could reach.
             for reader in responder.engine.readers:
@@ -112,7 +119,8 @@ class Mdns:
                 names = {name: None for name in names if self._look_up(responder, name)}
             if now >= announced + pause:
                 announced, pause = now, ANNOUNCE_SECONDS
-                responder.send(responder.generate_service_broadcast(self._service, None))
+                if self._service.port:
+                    responder.send(responder.generate_service_broadcast(self._service, None))
             with suppress(queue.Empty):
                 name = self._changes.get(timeout=min(announced + pause, next_round) - now)
                 if name is None:
@@ -129,7 +137,8 @@ class Mdns:
             service = zeroconf.ServiceInfo(SERVICE, name)
         except zeroconf.BadTypeInNameException:
             return False
-        if name == self._service.name or not service.load_from_cache(responder):
+        is_own = name == self._service.name and self._service.port
+        if is_own or not service.load_from_cache(responder):
             return False
         node_id = service.decoded_properties.get("id") or ""
         if service.decoded_properties.get("cluster") != self._cluster:

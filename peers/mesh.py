@@ -4,33 +4,31 @@ A node is `alive` exactly while it has an entry in `_links`, which is from `peer
 """
 
 import logging
-from contextlib import suppress
-from itertools import count
+from contextlib import closing, suppress
 from typing import Protocol
 
 import trio
 
 from byway.files.config import Config
 from byway.files.home import Home
-from byway.peers.addresses import usable
-from byway.peers.channel import Channel, member_context
+from byway.peers.channel import Channel
 from byway.peers.complaints import Complaints
 from byway.peers.dialler import Dialler
 from byway.peers.handshake import (
-    HANDSHAKE_SECONDS_MAX,
     Mismatch,
     Remote,
-    exchange_hellos,
     own_hello,
 )
 from byway.peers.identity import Identity
 from byway.peers.interfaces import zones
-from byway.peers.joining import receive_newcomer
+from byway.peers.introductions import Introducer
 from byway.peers.link import TICK_SECONDS, Handlers, Link
+from byway.peers.meetings import Hosts, Meetings
 from byway.peers.presence import Callbacks, Presence
 from byway.peers.revocations import Revocations
 from byway.peers.roster import Roster
-from byway.peers.wire import ADDRESSES_MAX, NODES_MAX, Choice, Expulsions, Hello, Introductions
+from byway.peers.survey import Outlook
+from byway.peers.wire import ADDRESSES_MAX, Choice, Expulsions, Hello
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.ids import short
@@ -39,8 +37,6 @@ from byway.protocol.requests import PeerReport, Revocation
 from byway.protocol.tasks import Member
 from byway.protocol.text import printable
 from byway.protocol.traffic import Traffic
-
-INTRODUCE_TICKS = 40  # Between repeats of the list of live peers, so that its hints never expire.
 
 log = logging.getLogger(__name__)
 
@@ -68,36 +64,40 @@ class Mesh:
     def __init__(
         self, home: Home, identity: Identity, me: Member, config: Config, listener: Listener
     ) -> None:
-        self.revocations = Revocations(home, identity)
-        self._home = home
         self.identity = identity
+        self.revocations = revocations = Revocations(home, identity)
+        self._config = config
         self._listener = listener
-        self._hello = own_hello(me, [])
-        self._as_server = member_context(home, server=True)
-        self._as_client = member_context(home, server=False)
-        self._handlers = Handlers(
-            listener.traffic, listener.answer, self.call, self._introduced, self.learn, self._ended
-        )
+        self._links: dict[str, Link] = {}
+        self._hello = hello = own_hello(me, [])
+        hello.discovery = config.discovery
         self._complaints = complaints = Complaints(trio.current_time)
         sources = {*config.discovery, *(["static"] if config.peers else [])}
         self._roster = roster = Roster(home, identity.cluster, sources)
-        self._dialler = Dialler(config, roster, complaints, self._meet_dialled)
-        callbacks = Callbacks(self._greet, self._dialler.hint, self._moved)
-        self._presence = Presence(identity, config, roster, complaints, callbacks)
-        self._links: dict[str, Link] = {}
-        self._has_news = False  # The live peers are not as they were last introduced.
+        hosts = Hosts(self._consider, self._mismatched, self.learn, self.names)
+        meetings = Meetings(home, identity, hello, revocations, complaints, hosts)
+        self._dialler = dialler = Dialler(config, roster, complaints, meetings.dialled)
+        callbacks = Callbacks(meetings.accepted, dialler.hint, self._moved)
+        self._presence = presence = Presence(identity, config, roster, complaints, callbacks)
+        self._introducer = introducer = Introducer(
+            identity.id, self._links, roster, presence, dialler, self._is_wanted
+        )
+        self._handlers = Handlers(
+            listener.traffic, listener.answer, self.call, introducer.hear, self.learn, self._ended
+        )
         self._nursery: trio.Nursery
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        async with trio.open_nursery() as self._nursery:
-            for node_id in self.revocations.known:
-                self._expel(node_id)
-            await self._nursery.start(self._presence.run)
-            self._moved(set())
-            self._nursery.start_soon(self._roster.keep_saved)
-            self._nursery.start_soon(self._dialler.run, self._is_wanted)
-            self._nursery.start_soon(self._keep_time)
-            task_status.started()
+        with closing(self._dialler.tunnels):  # Last, since goodbyes go through them.
+            async with trio.open_nursery() as self._nursery:
+                for node_id in self.revocations.known:
+                    self._expel(node_id)
+                await self._nursery.start(self._presence.run)
+                self._moved(set())
+                self._nursery.start_soon(self._roster.keep_saved)
+                self._nursery.start_soon(self._dialler.run, self._is_wanted)
+                self._nursery.start_soon(self._keep_time)
+                task_status.started()
 
     @property
     def port(self) -> int:
@@ -112,6 +112,10 @@ class Mesh:
             for node_id, peer in self._roster.peers.items()
         ]
         return sorted(reports, key=lambda report: (report.name, report.id))
+
+    def outlook(self) -> Outlook:
+        links = {node_id: (link.hello, link.remote.host) for node_id, link in self._links.items()}
+        return Outlook(self._config, self._presence.addresses, self.reports(), links)
 
     def send(self, node_id: str, traffic: Traffic) -> None:
         """Never blocks. With no live link, the traffic is dropped."""
@@ -162,7 +166,7 @@ class Mesh:
                 link.dismiss(verdict)
                 self._listener.peer_down(gone)
             self._roster.forget(gone)
-        self._has_news = True
+        self._introducer.changed()
         self._listener.revoked(node_id, verdict)
         return printable(verdict.message)
 
@@ -171,81 +175,28 @@ class Mesh:
         revoked, me = self.revocations.known, self.identity.id
         return not (node_id == me or node_id in self._links or node_id in revoked or me in revoked)
 
-    # Finding
+    # Linking
 
     def _moved(self, gone: set[str]) -> None:
         self._hello.addresses = self._presence.addresses[:ADDRESSES_MAX]
         self._dialler.moved(self._presence.addresses, zones(self._presence.interfaces))
-        self._has_news = True
+        self._introducer.changed()
         for link in self._links.values():
             if link.remote.local in gone:
                 link.close(Unreachable(f"this host no longer has {link.remote.local}"))
 
-    def _introduce(self, links: list[Link]) -> None:
-        live = {each: self._roster.peers[each] for each in list(self._links)[: NODES_MAX - 1]}
-        nodes = {node_id: peer.addresses for node_id, peer in live.items()}
-        names = {node_id: peer.member.name for node_id, peer in live.items()}
-        for link in links:
-            link.send(Introductions(nodes | {self.identity.id: self._hello.addresses}, names))
+    def _mismatched(self, error: Mismatch, remote: Remote) -> None:
+        if self._is_wanted(error.member.id):
+            peer = self._roster.hear_of(error.member, remote.addresses([], []))
+            peer.member.version = error.member.version
+            peer.problem = f"{error.message}; {error.hint}"
 
-    def _introduced(self, link: Link, introductions: Introductions) -> None:
-        own = self._presence.addresses
-        for node_id, told in introductions.nodes.items():
-            if node_id == link.member.id:
-                addresses = link.remote.addresses(told, own)
-                if addresses != self._roster.peers[node_id].addresses:
-                    self._roster.move(node_id, addresses)
-                    self._dialler.remember(node_id, addresses)
-            elif self._is_wanted(node_id):
-                addresses = [each for each in usable(told, link.remote.host) if each not in own]
-                if name := introductions.names.get(node_id):
-                    self._roster.hear_of(Member(node_id, name, epoch=""), addresses)
-                for address in addresses:
-                    self._dialler.hint("peer", node_id, address)
-
-    # Connecting
-
-    async def _meet_dialled(self, stream: trio.SocketStream, remote: Remote) -> str:
-        return await self._meet(Channel(stream, self._as_client), remote)
-
-    async def _greet(self, stream: trio.SocketStream, host: str) -> None:
-        try:
-            remote = Remote(host, stream.socket.getsockname()[0])
-            await self._meet(Channel(stream, self._as_server), remote)
-        except Unreachable as error:
-            log.debug("a connection from %s came to nothing: %s", host, error)
-        except BywayError as error:
-            self._complaints.explain(f"refused a connection from {host}", error)
-
-    async def _meet(self, channel: Channel, remote: Remote) -> str:
-        """Gives the id that the other side proved. The channel is closed unless it is kept."""
-        keep = False
-        try:
-            with trio.move_on_after(HANDSHAKE_SECONDS_MAX):
-                shown = await channel.secure()
-                if shown is None:
-                    await receive_newcomer(channel, self._home, self.identity, self.names())
-                    return ""
-                hello = await exchange_hellos(
-                    channel, shown, self.identity, self._hello, self.revocations, self.learn
-                )
-                # Word of a revocation may come while the choice is awaited.
-                keep = await self._choose(channel, hello) and not self.revocations.verdict(
-                    hello.member.id
-                )
-                if keep:
-                    self._adopt(channel, hello, remote)
-                return hello.member.id
-            raise Unreachable("the handshake timed out")
-        except Mismatch as error:
-            if self._is_wanted(error.member.id):
-                peer = self._roster.hear_of(error.member, remote.addresses([], []))
-                peer.member.version = error.member.version
-                peer.problem = f"{error.message}; {error.hint}"
-            raise
-        finally:
-            if not keep:
-                await channel.close()
+    async def _consider(self, channel: Channel, hello: Hello, remote: Remote) -> bool:
+        # Word of a revocation may come while the choice is awaited.
+        keep = await self._choose(channel, hello) and not self.revocations.verdict(hello.member.id)
+        if keep:
+            self._adopt(channel, hello, remote)
+        return keep
 
     async def _choose(self, channel: Channel, hello: Hello) -> bool:
         """The node with the lower id chooses, so both keep the same one of two crossed dials."""
@@ -254,7 +205,7 @@ class Mesh:
         if hello.member.id < self.identity.id:
             return _decode_choice(await channel.receive()).keep
         live = self._links.get(hello.member.id)
-        if live and live.healthy and live.life == hello.life:
+        if live and live.healthy and live.hello.life == hello.life:
             await channel.send(Choice(keep=False))
             return False
         return True  # With no await from here to `_adopt`, which sends the choice.
@@ -266,12 +217,14 @@ class Mesh:
         link = self._links[member.id] = Link(channel, hello, remote, self._handlers)
         if self.identity.id < member.id:
             link.send(Choice(keep=True))
+        if self.revocations.known:  # Some may be newer than our hello.
+            link.send(Expulsions(list(self.revocations.known.values())))
         self._nursery.start_soon(link.run)
         addresses = remote.addresses(hello.addresses, self._presence.addresses)
         self._roster.up(member, addresses)
         self._dialler.remember(member.id, addresses)
-        self._introduce([link])
-        self._has_news = True  # A node that accepts no connections must hear, and dial.
+        self._introducer.tell([link])
+        self._introducer.changed()
         self._complaints.note(member.id, f"{member.name} is alive at {remote.host}")
         self._listener.peer_up(member)
 
@@ -281,7 +234,7 @@ class Mesh:
             del self._links[member.id]
             self._roster.down(member.id, link.left)
             self._dialler.wake()
-            self._has_news = True
+            self._introducer.changed()
             if isinstance(link.ended, Malformed):
                 self._complaints.explain(f"dropped the link to {member.name}", link.ended)
             else:
@@ -289,13 +242,11 @@ class Mesh:
             self._listener.peer_down(member.id)
 
     async def _keep_time(self) -> None:
-        for tick in count(1):
+        while True:
             await trio.sleep(TICK_SECONDS)
             for link in self._links.values():
                 link.tick()
-            if self._has_news or tick % INTRODUCE_TICKS == 0:
-                self._has_news = False
-                self._introduce(list(self._links.values()))
+            self._introducer.tick()
             if self.revocations.unsaved:
                 self.revocations.save()
             self._roster.tick()

@@ -30,15 +30,18 @@ class Multicast:
         self,
         identity: Identity,
         interface: Interface,
-        port: int,
+        port: int | None,
         heard: Callable[[str, str], bool],
         complaints: Complaints,
     ) -> None:
-        """`heard` is given an id and an address, and says whether they were news."""
+        """`heard` is given an id and an address, and says whether they were news.
+
+        With no port, it only listens.
+        """
         assert identity.membership
         self._authority = identity.membership.authority
         self._interface = interface
-        self._own = make_beacon(identity, join_address(interface.ip, port))
+        self._own = make_beacon(identity, join_address(interface.ip, port)) if port else None
         self._group = (GROUP_IPV6, GROUP[1], 0, interface.number) if interface.is_ipv6 else GROUP
         self._heard = heard
         self._complaints = complaints
@@ -87,7 +90,8 @@ class Multicast:
 
     async def _announce(self, udp: trio.socket.SocketType) -> None:
         try:
-            await udp.sendto(self._own, self._group)
+            if self._own:
+                await udp.sendto(self._own, self._group)
         except OSError as error:
             self._complain(f"cannot send a beacon on {self._interface.name}: {error.strerror}")
 

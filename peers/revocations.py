@@ -64,14 +64,18 @@ class Revocations:
 
     def add(self, revocations: list[Revocation]) -> list[Revocation]:
         """Gives those that were news. They hold from now on, even if they cannot be saved yet."""
+        if news := self.note(revocations):
+            self.save()
+        return news
+
+    def note(self, revocations: list[Revocation]) -> list[Revocation]:
+        """Like `add`, but in memory only."""
         news = {each.node: each for each in revocations if each.node not in self.known}
         for each in news.values():
             statement = _statement(each.node, each.name, each.why)
             if not signed_by(self._authority, each.signature, statement):
                 raise Malformed("a revocation that this cluster's authority did not sign")
-        if news:
-            self.known |= news
-            self.save()
+        self.known |= news
         return list(news.values())
 
     def save(self) -> None:

@@ -64,7 +64,7 @@ def _zoned(ip: str, known_zones: list[int] | None) -> list[tuple[str, int]]:
     ip, _, zone = ip.partition("%")
     try:
         if zone:
-            return [(ip, int(zone) if zone.isdecimal() else socket.if_nametoindex(zone))]
+            return [(ip, socket.if_nametoindex(zone))]
     except OSError:
         raise Unreachable(f"this host has no interface {zone}") from None
     if not is_link_local(ip):

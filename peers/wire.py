@@ -2,6 +2,7 @@
 
 A member and a member: each sends a Hello, the one with the lower id sends a Choice, and then
 either sends any LinkFrame. A newcomer and a member: Credentials, an Application, and a Decision.
+A probe and a member: each sends a Hello, and the member an Echo.
 """
 
 from typing import Annotated
@@ -38,6 +39,18 @@ class Hello(Opening):
     member: Member
     life: Text  # New at each start, which tells a restarted node from a second connection.
     addresses: Addresses
+    discovery: list[Text] = []  # How the sender announces itself.
+    time: float = 0.0  # On the sender's wall clock.
+    ahead: float = 0.0  # Of the receiver's, which works this out.
+    tunnelled: bool = False
+    probe: bool = False  # The sender wants an Echo, and no link.
+
+
+class Echo(Plain):
+    """How it went when the sender dialled back."""
+
+    address: Text = ""  # Empty if there was none to dial.
+    problem: Text = ""
 
 
 class Choice(Plain):

@@ -307,6 +307,22 @@ class Drain(Tagged):
     wait: bool = False
 
 
+class Examine(Tagged):
+    """Test the node and its network. Answered by Findings."""
+
+
+class Finding(Plain, omit_defaults=False):
+    check: str
+    state: Literal["ok", "warn", "fail"]
+    detail: str
+    fix: str = ""
+    node: str = ""  # The name of the one that it is about, if it is about one.
+
+
+class Findings(Tagged):
+    findings: list[Finding]  # The folder's comes first.
+
+
 class Shutdown(Tagged):
     """Answered by Done, and then by the end of the daemon. Tasks run on."""
 
@@ -338,6 +354,7 @@ ClientRequest = (
     | Revoke
     | Peers
     | Status
+    | Examine
     | Drain
     | Shutdown
 )
@@ -356,6 +373,7 @@ Reply = (
     | Invitation
     | Identified
     | Expelled
+    | Findings
     | Roster
     | NodeReport
 )

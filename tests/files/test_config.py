@@ -132,3 +132,24 @@ def test_an_invisible_space_is_pointed_out(load):
 def test_a_mistake_in_a_flag_names_the_flag(load):
     with pytest.raises(BywayError, match=r"^--label: 'gpu' is not KEY=VALUE"):
         load(label=["gpu"])
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("[::1]:7500", "[::1]:7500"),
+        ("2001:DB8:0::7", "[2001:db8::7]:7477"),
+        ("[fe80::1%eth0]", "[fe80::1%eth0]:7477"),
+        ("ssh://me@gate:2222", "ssh://me@gate:2222"),
+    ],
+)
+def test_a_peer_may_be_an_ipv6_address_or_a_tunnel(load, given, kept):
+    assert load(peer=[given]).peers == [kept]
+
+
+@pytest.mark.parametrize(
+    "given", ["[::1]:0", "[::1", ":::", "[fe80::1%]", "ssh://", "ssh://-oBatchMode", "http://ash"]
+)
+def test_a_peer_that_is_no_address_is_refused(load, given):
+    with pytest.raises(BywayError, match=r"--peer: .* is not"):
+        load(peer=[given])

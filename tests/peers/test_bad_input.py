@@ -6,7 +6,7 @@ import ssl
 import msgspec
 import pytest
 
-from byway.peers import complaints, door, mesh
+from byway.peers import complaints, door, meetings
 from byway.peers.channel import Channel, member_context, newcomer_context
 from byway.peers.handshake import own_hello
 from byway.peers.tcp import connect
@@ -205,14 +205,14 @@ async def test_a_stranger_gets_no_room_for_a_large_frame(grove, caplog):
 
 
 async def test_a_silent_connection_is_closed(grove, monkeypatch):
-    monkeypatch.setattr(mesh, "HANDSHAKE_SECONDS_MAX", 0.1)
+    monkeypatch.setattr(meetings, "HANDSHAKE_SECONDS_MAX", 0.1)
     (ash,) = grove.cluster("ash")
     async with await dial(await ash.start()) as stream:
         assert await stream.receive_some() == b""
 
 
 async def test_silent_connections_are_bounded_and_keep_no_member_out(grove, monkeypatch):
-    monkeypatch.setattr(mesh, "HANDSHAKE_SECONDS_MAX", 3600)
+    monkeypatch.setattr(meetings, "HANDSHAKE_SECONDS_MAX", 3600)
     ash, birch = grove.cluster("ash", "birch")
     await ash.start()
     silent = [await dial(ash) for _ in range(door.HANDSHAKES_MAX + 50)]

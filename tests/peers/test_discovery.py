@@ -92,11 +92,9 @@ async def test_peers_are_remembered_across_a_restart(grove):
     await ash.stop()
     await ash.start()  # On a new port, which only it can tell birch of.
     await grove.converge(ash, birch)
-    assert (ash.report(cedar).state, ash.report(cedar).addresses) == (
-        "left",
-        cedar.mesh.addresses(),
-    )
-    assert birch.report(ash).addresses == ash.mesh.addresses()
+    assert ash.report(cedar).state == "left"
+    assert set(ash.report(cedar).addresses) == set(cedar.mesh.addresses())
+    assert set(birch.report(ash).addresses) == set(ash.mesh.addresses())
 
 
 async def test_a_list_of_peers_that_cannot_be_read_or_written_is_not_fatal(grove, caplog):
