@@ -78,6 +78,10 @@ def _add_input(session: Session, spec: Map) -> None:
         from byway.client.sending import send_files
 
         send_files(session, spec, paths, force=force)
+    if "policy" in spec:
+        from byway.client.policies import send_policies
+
+        spec["policies"] = send_policies(session, spec.pop("policy"))
     if "stdin" in spec:
         spec["stdin"] = _upload_stdin(session)
 

@@ -1,4 +1,4 @@
-"""`byway drain` and `undrain`."""
+"""`byway drain`, `undrain` and `reload`: changing a node while it runs."""
 
 from argparse import Namespace
 
@@ -7,13 +7,15 @@ from byway.cli.terminal import remark
 from byway.client.bulk import request
 from byway.client.session import Session
 from byway.files.home import find_home
-from byway.protocol.requests import Drain, NodeReport
+from byway.protocol.queries import Done
+from byway.protocol.requests import Drain, NodeReport, Reload
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "drain", drain, "have this node start no new tasks")
     parser.add_argument("--wait", action="store_true", help="until its running tasks have ended")
     add_command(commands, "undrain", undrain, "have this node take tasks again")
+    add_command(commands, "reload", reload, "have this node read its config and policy again")
 
 
 def drain(options: Namespace) -> int:
@@ -28,4 +30,9 @@ def drain(options: Namespace) -> int:
 def undrain(options: Namespace) -> int:
     node = request(Session(find_home(), remark), Drain(False), NodeReport)
     remark(f"{node.name} takes tasks")
+    return 0
+
+
+def reload(options: Namespace) -> int:
+    request(Session(find_home(), remark), Reload(), Done)
     return 0

@@ -3,6 +3,7 @@
 import sys
 
 from byway.cli import (
+    approvals,
     bus,
     checkpoints,
     completion,
@@ -11,6 +12,7 @@ from byway.cli import (
     durable,
     journal,
     node,
+    policy,
     resume,
     secrets,
     tasks,
@@ -43,6 +45,8 @@ def build_parser() -> Parser:
         bus,
         checkpoints,
         secrets,
+        approvals,
+        policy,
         journal,
         drain,
         via,

@@ -6,7 +6,7 @@ import os
 
 from byway.protocol import limits
 from byway.protocol.errors import BywayError
-from byway.protocol.text import parse_duration, parse_size
+from byway.protocol.text import parse_duration, parse_size, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,12 @@ def _text(value: str) -> str:
     if not value or len(value) > limits.TEXT_CHARS_MAX:
         raise BywayError(f"it takes from 1 to {limits.TEXT_CHARS_MAX} characters")
     return os.fsencode(value).decode(errors="backslashreplace")[: limits.TEXT_CHARS_MAX]
+
+
+def _why(value: str) -> str:
+    if not 0 < len(text := printable(value)) <= limits.WHY_CHARS_MAX:
+        raise BywayError(f"it takes a reason of 1 to {limits.WHY_CHARS_MAX} characters")
+    return text
 
 
 def _number(least: int, most: int) -> Reader:
@@ -103,6 +109,10 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
         "--keep-order": ("", None, "show output in the list's order"),
         "--tag": ("", None, "start each line of output with its item and a tab"),
         "--fail-fast": ("", None, "stop all at the first item that does not succeed"),
+    },
+    "What it may do": {
+        "--policy": ("FILE", lambda value: [_path(value)], "rules for it and all below it"),
+        "--ask": ("WHY", _why, "hold it until a person runs `byway approve`"),
     },
     "What it is called": {
         "--name": ("TEXT", _text, "a label for people"),

@@ -9,6 +9,7 @@ import resource
 import signal
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 
 import trio
 
@@ -25,6 +26,7 @@ from byway.daemon.core.node import Node
 from byway.daemon.engine import RECOMMIT_SECONDS, Engine
 from byway.daemon.lines import listen_at
 from byway.daemon.mirror import Mirror
+from byway.daemon.notifier import Notifier
 from byway.daemon.office import Office
 from byway.daemon.outputs import Outputs
 from byway.daemon.pool import Pool
@@ -102,6 +104,7 @@ class Daemon:
         me.secrets = Secrets(home).names()
         self._me = configured(me, home, config)
         self._supervisor = Supervisor()
+        self._notifier = Notifier(config)
         self._leaving = trio.CancelScope()
         self._reader = Reader(home.journal)
         backlog = Backlog(self._reader)
@@ -147,6 +150,7 @@ class Daemon:
                     serve_clients, listen_at(home.socket, CLIENTS_MAX, group), service
                 )
                 nursery.start_soon(pool.tidy)
+                nursery.start_soon(self._notifier.run)
                 nursery.start_soon(self._supervisor.feed_watchdog, engine)
                 nursery.start_soon(collector.run)
                 log.info("%s is up in %s, with %d slots", self._me.name, home.path, config.slots)
@@ -164,7 +168,8 @@ class Daemon:
                 self._supervisor.tell(
                     "RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}"
                 )
-                await settings.reload()
+                with suppress(BywayError):  # It is in the log.
+                    await settings.reload()
                 self._supervisor.tell("READY=1")
         self._supervisor.tell("STOPPING=1")
 
@@ -202,6 +207,8 @@ class Daemon:
                 self._runner.signal(effect.attempt)
             case events.Retire():
                 self._runner.retire(effect.attempt)
+            case events.Notify():
+                self._notifier.post(effect)
             case events.Follow():
                 self._mirror.follow(effect)
             case events.Unfollow():

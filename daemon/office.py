@@ -26,6 +26,7 @@ from byway.protocol.requests import (
     NodeReport,
     PeerReport,
     Peers,
+    Reload,
     Reply,
     Revoke,
     Roster,
@@ -58,7 +59,16 @@ class Office:
     async def __call__(
         self,
         client: Client,
-        request: Last | Invite | Identify | Revoke | Peers | Status | Examine | Drain | Shutdown,
+        request: Last
+        | Invite
+        | Identify
+        | Revoke
+        | Peers
+        | Status
+        | Examine
+        | Drain
+        | Reload
+        | Shutdown,
         caller: str | None,
     ) -> None:
         match request:
@@ -76,6 +86,11 @@ class Office:
                 await client.send(await self._examine())
             case Status():
                 await client.send(self.status())
+            case Reload():
+                if caller:
+                    raise BywayError("a task may not reload", "do that outside any task")
+                await self._settings.reload()
+                await client.send(Done())
             case Drain():
                 await client.send(await self._drain(request, caller))
             case Shutdown():

@@ -93,7 +93,10 @@ class Outputs:
         this = task.tries[cursor.attempt - 1] if 0 < cursor.attempt <= len(task.tries) else None
         retried = this.outcome if this and this.retried else None
         outcome = retried or task.outcome
-        counts = not retried and (task.outcome or not task.definition.spec.retries)
+        provisional = task.definition.spec.retries or task.checks
+        counts = not retried and (task.outcome or not provisional)
+        if task.checks and outcome and not outcome.stdout.size:
+            counts = False  # What was rejected may still lie in the spool.
         stdout = self._piece(attempt, "stdout", outcome, cursor.stdout) if counts else b""
         stderr = self._piece(attempt, "stderr", outcome, cursor.stderr)
         after = Cursor(cursor.attempt, cursor.stdout + len(stdout), cursor.stderr + len(stderr))

@@ -8,7 +8,7 @@ from byway.daemon.core.events import SecretsChanged
 from byway.daemon.core.rows import Hosted, Tombstone
 from byway.daemon.engine import Engine
 from byway.daemon.outputs import Outputs, decode_owned
-from byway.daemon.reports import report_hosted, report_owned
+from byway.daemon.reports import list_gates, list_rules, report_hosted, report_owned
 from byway.daemon.transfers import Transfers
 from byway.files.blobs import Blobs
 from byway.files.home import Home
@@ -73,6 +73,10 @@ class Reads:
             case queries.ReadOutput():
                 self._refuse_collected(query.task)
                 return await self._outputs.read_output(query)
+            case queries.ListGates():
+                return list_gates(self._context, query.after)
+            case queries.ReadRules():
+                return list_rules(self._context, query.ids)
             case queries.ReadEnd():
                 return await self._outputs.read_end(query)
             case queries.ReadSpool():

@@ -4,8 +4,19 @@ from byway.daemon.core.context import Context
 from byway.daemon.core.lifecycle import state_of
 from byway.daemon.core.node import Node
 from byway.daemon.core.rows import Hosted, Owned, Phase, Try
-from byway.protocol.ids import short
-from byway.protocol.queries import AttemptReport, Harvest, TaskReport, Verdict
+from byway.daemon.core.rules import fired_key
+from byway.protocol.codec import encode
+from byway.protocol.ids import gate_id, short
+from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.queries import (
+    AttemptReport,
+    GateReport,
+    Gates,
+    Harvest,
+    Rules,
+    TaskReport,
+    Verdict,
+)
 from byway.protocol.readable import timestamp
 from byway.protocol.tasks import Outcome, State, Task
 from byway.protocol.text import clip, format_duration
@@ -75,6 +86,12 @@ def _waiting_for(task: Owned, node: Node) -> str:
         if not context.reachable(task.current.node):
             return f"waiting for {name}, which is unreachable"
         return f"copying its output from {name}" if task.phase is Phase.COLLECTING else ""
+    if task.phase is Phase.HELD:
+        rule = task.gates[0].rule
+        gate = short(gate_id(task.definition.id, rule.id))
+        return f"waiting for `byway approve {gate}`: {rule.why or rule.text}"
+    if task.phase is Phase.CHECKING:
+        return f"waiting for its checker, {task.checks[task.passed].rule.check[0]}"
     if task.phase is Phase.CHARGING:
         return f"waiting for {context.name_of(task.unpaid[-1].node)} to count it against a limit"
     if task.definition.spec.scope:
@@ -111,3 +128,27 @@ def verdict_of(task: Owned, outcome: Outcome, node: Node) -> Verdict:
 def harvest_of(task: Owned, outcome: Outcome) -> Harvest | None:
     spec, any_files = task.definition.spec, outcome.files.blob or outcome.changes.blob
     return Harvest(outcome.files, outcome.changes, spec.files, spec.sent_at) if any_files else None
+
+
+def list_gates(context: Context, after: str) -> Gates:
+    held = (task for task in context.tables.tasks.open.values() if task.phase is Phase.HELD)
+    gates = {gate_id(t.definition.id, gate.rule.id): (t, gate) for t in held for gate in t.gates}
+    page, room = Gates([]), CHUNK_BYTES
+    for key in sorted(key for key in gates if key > after):
+        if room <= 0:
+            page.more = True
+            break
+        task, gate = gates[key]
+        asker = gate.node and context.name_of(gate.node)
+        since = timestamp(task.submitted)
+        page.gates.append(
+            GateReport(key, task.definition, gate.rule, since, context.me.name, asker)
+        )
+        room -= len(encode(page.gates[-1]))
+    return page
+
+
+def list_rules(context: Context, others: list[str]) -> Rules:
+    keys = [*(rule.id for rule in context.policy.rules), *others]
+    fired = {key: context.tables.counts.get(fired_key(key)) or 0 for key in keys}
+    return Rules(context.policy.rules, fired)

@@ -91,7 +91,7 @@ class Service:
             case requests.Sow():
                 await self._call(Called(request.nonce, request, client.user, None), Noted)
                 reply = Done()
-            case requests.Supply() | requests.Speak() | requests.Dissolve():
+            case requests.Supply() | requests.Speak() | requests.Dissolve() | requests.Judge():
                 reply = await self._call(self._called(client, request), Noted)
             case requests.Save():
                 call = self._called(client, request)

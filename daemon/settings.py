@@ -1,4 +1,4 @@
-"""The settings that can change while the daemon runs: most of `config.toml`, and being drained."""
+"""The settings that can change while the daemon runs: most config, the policy, being drained."""
 
 import logging
 import os
@@ -11,6 +11,7 @@ from byway.daemon.engine import Engine
 from byway.daemon.workspace import Workspaces
 from byway.files.config import Config, automatic_labels, load_config
 from byway.files.home import Home, remove, sync, write_durably
+from byway.files.policy import read_node_policy
 from byway.protocol.errors import BywayError
 from byway.protocol.tasks import Member
 
@@ -46,21 +47,24 @@ class Settings:
         self._flags = flags
         self._engine = engine
         self._workspaces = workspaces
+        self._policy = engine.node.context.policy = read_node_policy(home)
 
     async def reload(self) -> None:
+        """Both files or neither."""
         try:
-            fresh = load_config(self._home, self._flags)
+            fresh, policy = load_config(self._home, self._flags), read_node_policy(self._home)
             self._workspaces.configure(fresh)
         except BywayError as error:
-            log.error("%s; the old settings stay", error.message)
-            return
+            log.error(problem := f"{error.message}; the old settings stay")
+            raise BywayError(problem, error.hint) from None
+        self._policy = policy
         for key in Config.__struct_fields__:
             if key not in NEED_A_RESTART:
                 setattr(self._config, key, getattr(fresh, key))
             elif getattr(fresh, key) != getattr(self._config, key):
                 log.warning("the new value of %s takes effect at the next start", key)
         await self._announce()
-        log.info("read %s again", self._home.config)
+        log.info("read the config and the policy again")
 
     async def drain(self, drained: bool) -> None:
         """A file, so that a node stays drained through the reboot that it was drained for."""
@@ -76,4 +80,4 @@ class Settings:
 
     async def _announce(self) -> None:
         member = configured(self._engine.node.context.me, self._home, self._config)
-        await self._engine.call(Reconfigured(os.urandom(12).hex(), member))
+        await self._engine.call(Reconfigured(os.urandom(12).hex(), member, self._policy))

@@ -29,6 +29,7 @@ from byway.protocol.text import format_duration, printable
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 SETUP_MODULE = "byway.daemon.setup"
+PER_TASK = ("BYWAY_ITEM", "BYWAY_REJECTED")  # Tasks that differ only in these share a setup.
 STDIN_NAME = ".stdin"
 UNPREPARED_NAME = ".unprepared"  # There until what `--setup` made is in the attempt's folder.
 
@@ -97,7 +98,7 @@ class Workspaces:
     def prepared_folder(self, spec: Spec) -> str:
         """Where `--setup` leaves its result, for all tasks that agree on what goes into it."""
         given = [
-            part for entry in sorted(spec.env.items()) for part in entry if entry[0] != "BYWAY_ITEM"
+            part for entry in sorted(spec.env.items()) for part in entry if entry[0] not in PER_TASK
         ]
         key = content_digest(spec.setup, *(tree.blob for tree in spec.files), "", *given)
         return f"{self._home.setups}/{key}"

@@ -3,12 +3,9 @@
 Each key has one reader, which takes a flag's value and the file's alike.
 """
 
-import codecs
-import difflib
 import os
 import re
-import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from ipaddress import IPv6Address
 from typing import Any
@@ -16,6 +13,7 @@ from typing import Any
 import msgspec
 
 from byway.files.home import Home
+from byway.files.toml import read_toml, suggestion
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import GPUS_MAX, LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
 from byway.protocol.text import clip, parse_duration, parse_size
@@ -64,6 +62,7 @@ class Config(msgspec.Struct):
     owner: str = ""
     keep_for: float = KEEP_SECONDS_DEFAULT  # How long a finished run is kept. 0 is for ever.
     keep_size: int = KEEP_BYTES_DEFAULT  # Past it, the oldest finished runs go. 0 is no limit.
+    notify: list[str] = []
     group: str = ""  # Whose members may use the socket, beside the daemon's own user.
     metrics: tuple[str, int] | None = None  # Where Prometheus may scrape.
     task: TaskConfig = msgspec.field(default_factory=TaskConfig)
@@ -105,26 +104,9 @@ def join_address(host: str, port: int) -> str:
 
 def _read_file(path: str) -> dict[str, Any]:
     try:
-        with open(path, "rb") as file:
-            content = file.read(CONFIG_BYTES_MAX + 1)
+        return read_toml(path, CONFIG_BYTES_MAX, '`slots = 4` or `peers = ["ash"]`')[0]
     except FileNotFoundError:
         return {}
-    except OSError as error:
-        raise BywayError(f"cannot read {path}: {error.strerror}", "fix or remove it") from None
-    if len(content) > CONFIG_BYTES_MAX:
-        raise BywayError(f"{path} is over the limit of {CONFIG_BYTES_MAX} bytes", "shorten it")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-        return tomllib.loads(re.sub(r"\r+\n?", "\n", text))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BywayError(f"{path}: line {line} is not UTF-8", "save the file as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        hint = 'write each key once, like `slots = 4` or `peers = ["ash"]`, with straight quotes'
-        if "\N{NO-BREAK SPACE}" in text:
-            hint = "it has no-break spaces, as pasted from a web page; retype them as plain ones"
-        raise BywayError(f"{path} is not valid TOML: {error}", hint) from None
 
 
 def _settings(values: Mapping[str, object], origin: str) -> dict[str, Any]:
@@ -132,7 +114,7 @@ def _settings(values: Mapping[str, object], origin: str) -> dict[str, Any]:
     for spelling, value in values.items():
         key = _OTHER_SPELLINGS.get(spelling, spelling)
         if key not in _READERS:
-            hint = _suggestion(spelling, _READERS)
+            hint = suggestion(spelling, _READERS)
             if spelling in TaskConfig.__struct_fields__:
                 hint = "it belongs under [task]"
             raise BywayError(f"{origin}unknown key {_show(spelling)}; {hint}")
@@ -143,12 +125,6 @@ def _settings(values: Mapping[str, object], origin: str) -> dict[str, Any]:
         except BywayError as error:
             raise BywayError(f"{origin}{spelling}: {error.message}", error.hint) from None
     return settings
-
-
-def _suggestion(word: str, choices: Iterable[str]) -> str:
-    if close := difflib.get_close_matches(word.lower(), list(choices), n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"choose from {', '.join(choices)}"
 
 
 def _show(value: object) -> str:
@@ -194,6 +170,12 @@ def _short_text(value: object) -> str:
 
 def _texts(value: object) -> list[str]:
     return [_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _command(value: object) -> list[str]:
+    if not isinstance(value, list):
+        raise BywayError("it takes a list of arguments", 'write it like ["/usr/local/bin/page-me"]')
+    return _texts(value)
 
 
 def _words(value: object) -> list[str]:
@@ -245,7 +227,7 @@ def _discovery(value: object) -> list[str]:
         if word == "none":
             raise BywayError("'none' cannot go with another choice", "give one or the other")
         if word not in DISCOVERY:
-            raise BywayError(f"{_show(word)} is unknown; {_suggestion(word, [*DISCOVERY, 'none'])}")
+            raise BywayError(f"{_show(word)} is unknown; {suggestion(word, [*DISCOVERY, 'none'])}")
     return [source for source in DISCOVERY if source in words]
 
 
@@ -256,7 +238,7 @@ def _task(value: object) -> TaskConfig:
         if _OTHER_SPELLINGS.get(key, key) in _READERS:
             raise BywayError(f"{key!r} does not belong under [task]; move it above that line")
         if key not in TaskConfig.__struct_fields__:
-            hint = _suggestion(key, TaskConfig.__struct_fields__)
+            hint = suggestion(key, TaskConfig.__struct_fields__)
             raise BywayError(f"unknown key {_show(key)}; {hint}")
     folders = [folder for text in _texts(value.get("path", [])) for folder in text.split(":")]
     path = [os.path.expanduser(folder) for folder in folders if folder]
@@ -277,5 +259,6 @@ _READERS: dict[str, Callable[[object], object]] = {
     "keep_size": _size,
     "group": _short_text,
     "metrics": _listening_address,
+    "notify": _command,
     "task": _task,
 }

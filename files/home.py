@@ -17,6 +17,7 @@ class Home:
         self.path = os.path.abspath(path)
         self.format = f"{self.path}/format"
         self.config = f"{self.path}/config.toml"
+        self.policy = f"{self.path}/policy.toml"
         self.key = f"{self.path}/node.key"
         self.certificate = f"{self.path}/node.crt"
         self.authority_certificate = f"{self.path}/authority.crt"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec.structs import asdict
 
+from byway.graph.gates import gates
 from byway.graph.model import AttemptRow, Graph, TaskRow
 from byway.protocol.queries import AttemptReport, TaskReport
 from byway.protocol.readable import timestamp
@@ -60,6 +61,7 @@ def render_json(graph: Graph) -> Iterator[bytes]:
     yield from _member(b"unstarted", unstarted)
     checkpoints = (asdict(saved) | {"time": timestamp(saved.time)} for saved in graph.checkpoints())
     yield from _member(b"checkpoints", checkpoints)
+    yield from _member(b"gates", gates(graph))
     yield from _member(b"deliveries", graph.deliveries())
     yield from _member(b"records", _records(graph))
     yield b"}\n"

@@ -50,6 +50,7 @@ class _Trace(Struct, gc=False):
     """What has been seen of one task. Bodies stay encoded until one of them is chosen."""
 
     submits: list[tuple[bool, float, bytes]] = []  # Whether it had yet to arrive, and when.
+    gates: int = 0  # Those that are not yet answered.
     spawn: tuple[float, bytes] | None = None  # In their place, for an item of a batch.
     refused: tuple[str, ...] = ()
     offer: bytes = b""
@@ -82,6 +83,9 @@ class History:
             "result": self._on_result,
             "abandon": self._on_abandon,
             "supersede": self._on_abandon,
+            "hold": self._on_gate,
+            "ruling": self._on_gate,
+            "reject": self._on_reject,
             "finish": self._on_finish,
             "settle": self._on_settle,
         }
@@ -165,6 +169,13 @@ class History:
         elif not attempt.abandoned:
             attempt.abandoned = _End(State.LOST, reason="its owner gave it up")
 
+    def _on_gate(self, trace: _Trace, node: str, record: Record) -> None:
+        trace.gates += 1 if record.kind == "hold" else -1
+
+    def _on_reject(self, trace: _Trace, node: str, record: Record) -> None:
+        if attempt := trace.attempts.get(record.attempt):
+            attempt.result = _End(State.FAILED, reason=_body(record.body).reason)
+
     def _on_finish(self, trace: _Trace, node: str, record: Record) -> None:
         trace.end = trace.end or _End(_body(record.body).state)
 
@@ -240,6 +251,8 @@ class History:
         if told:
             row.state, row.exit_code = told.state, told.exit_code
             row.reason, row.error = told.reason, told.error
+        elif trace.gates > 0:
+            row.state = State.HELD
         if trace.reused:
             row.reused, row.node = trace.reused[0], trace.reused[1] or None
         if definition:

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 from byway.graph.model import Graph, RecordRow, TaskRow
 from byway.graph.speeches import Path
 from byway.protocol.cells import FACT, STEP_BEGUN, STEP_DONE, TIMER
+from byway.protocol.facts import facts_of
 from byway.protocol.ids import work_digest
-from byway.protocol.messages import Plant, Recall, Remember, Result
+from byway.protocol.messages import Accept, Plant, Recall, Remember, Result
+from byway.protocol.policy import decide
 from byway.protocol.records import Settle, decode_body
 from byway.protocol.tasks import Cell, Data, Outcome, Seed, State, Task
 
@@ -35,6 +37,7 @@ class Remains:
         self.fetched: dict[Path, Data] = {}  # By the root or its items, however they ended.
         self._graph = graph
         self._root = root
+        self._checked: set[str] = set()  # Their Results count only if their owners settled so.
         self._paths: dict[str, Path] = {}
         self._digests: dict[str, str] = {}
         self._steps_ended: set[tuple[Path, str]] = set()
@@ -43,13 +46,15 @@ class Remains:
         self._clocks: dict[str, float] = {**dict(graph.select(latest)), here: now}
         for task in graph.tasks():
             self._add_part(task)
-        for record in graph.records("plant", "result", "settle", "remember", "recall"):
+        for record in graph.records("plant", "accept", "result", "settle", "remember", "recall"):
             if not record.inferred:
                 self._add_record(record)
         self.steps_begun -= self._steps_ended
 
     def _add_part(self, task: TaskRow) -> None:
         definition = task.defined()
+        if definition and definition.checking:
+            return  # A validator belongs to the attempt that it judged.
         path: Path = ()
         if task.id != self._root.id:
             path = (
@@ -60,6 +65,9 @@ class Remains:
         part = self.parts[path] = Part(task.id, task.name, task.state, task.node, bool(task.batch))
         if definition:
             part.undoes = definition.spec.undoes
+            rules = decide(definition.spec.policies, facts_of(definition))
+            if any(rule.then == "check" for rule in rules):
+                self._checked.add(task.id)
             self._digests[task.id] = work_digest(definition.spec)
         else:
             part.defined = False
@@ -70,6 +78,10 @@ class Remains:
             if body.order == self._root.order:
                 self._carry_over(body.seeds, record)
         elif (path := self._paths.get(record.task)) is None:
+            return
+        elif isinstance(body, Accept) and body.checks:
+            self._checked.add(record.task)
+        elif isinstance(body, Result) and record.task in self._checked:
             return
         elif isinstance(body, Result | Settle):
             self._add_outcome(path, body, record)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from byway.graph.gates import gates
 from byway.graph.model import AttemptRow, Graph, ItemRow, TaskRow
 from byway.protocol.ids import SHORT_ID_CHARS, short
 from byway.protocol.tasks import State
@@ -23,6 +24,7 @@ _COLOURS: dict[str, str] = {
     State.SUCCEEDED: _GREEN,
     _REUSED: _GREEN,
     State.QUEUED: _YELLOW,
+    State.HELD: _YELLOW,
     State.RUNNING: _YELLOW,
     State.CANCELLED: _YELLOW,
     _NOT_SEEN: _YELLOW,
@@ -102,6 +104,9 @@ def _add_doings(graph: Graph, branches: dict[str, _Branch]) -> None:
         if branch := branches.get(item.batch):
             branch.unstarted = branch.unstarted or []
             branch.unstarted.append(item)
+    for gate in gates(graph):
+        if branch := branches.get(gate.task):
+            branch.add_event("gates", gate.line)
     for saved in graph.checkpoints():
         if branch := branches.get(saved.task):
             branch.add_event("checkpoints", f"checkpoint {short(saved.id)}: {saved.why}")

@@ -60,6 +60,7 @@ def work_digest(spec: Spec) -> str:
         "setup": spec.setup,
         "slots": spec.slots - 1,
         "stdin": not call and (spec.stdin.blob or spec.stdin.inline),
+        "tool": spec.tool,
         "undoes": spec.undoes,
         "where": sorted(spec.where.items()),
     }
@@ -74,6 +75,10 @@ def content_digest(*parts: bytes | str) -> str:
 def folder_id(node: str, path: bytes) -> str:
     """Stands in for a task, and for its run, when a folder is checkpointed outside any task."""
     return _digest("folder", node, path)
+
+
+def gate_id(task: str, rule: str) -> str:
+    return _digest("gate", task, rule)
 
 
 def attempt_id(task: str, number: int) -> str:

@@ -5,6 +5,7 @@ Times are remainders in seconds, since nodes share no clock.
 """
 
 from byway.protocol.codec import Tagged
+from byway.protocol.policy import Rule
 from byway.protocol.tasks import (
     Cell,
     Checkpoint,
@@ -67,10 +68,15 @@ class Offer(About, kw_only=True):
     deadline: float | None = None
     start_within: float | None = None
     root: Task | None = None  # Once for each run and node, so that a run can outlive its owner.
+    approved: list[str] = []  # The rules whose gates a person has opened for this task.
+    rejected: str = ""  # What a checker had against the attempt before.
 
 
 class Accept(About, kw_only=True):
     """The attempt starts as soon as this is committed."""
+
+    checks: list[Rule] = []  # What the executor's own policy demands of its result.
+    sandboxed: bool = False
 
 
 class Decline(About, kw_only=True):
@@ -78,6 +84,7 @@ class Decline(About, kw_only=True):
 
     reason: str
     final: bool = False  # The task should be refused, not offered again.
+    rules: list[Rule] = []  # Of the executor's policy: one that denies it, or all that ask.
 
 
 class Result(About, kw_only=True):
@@ -190,8 +197,18 @@ class Close(About, kw_only=True):
     error: Text = ""
 
 
+class Decide(About, kw_only=True):
+    """To a held task's owner: a person's answer at the gate of this rule."""
+
+    nonce: Id
+    rule: Text
+    approved: bool
+    user: str
+    why: str = ""
+
+
 class Noted(About, kw_only=True):
-    """The Plant, Feed, Say, Mark or Close with this nonce is durable."""
+    """The Plant, Feed, Say, Mark, Close or Decide with this nonce is durable."""
 
     nonce: Id
     enough: bool = False  # The batch has stopped, and wants no more items.
@@ -223,5 +240,6 @@ Message = (
     | Heard
     | Mark
     | Close
+    | Decide
     | Noted
 )

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from byway.protocol.codec import Plain, Tagged
 from byway.protocol.limits import SECRET_BYTES_MAX
+from byway.protocol.policy import RULES_MAX, Rule
 from byway.protocol.records import Record
 from byway.protocol.tasks import (
     NO_DATA,
@@ -19,6 +20,7 @@ from byway.protocol.tasks import (
     SecretName,
     Speech,
     State,
+    Task,
 )
 
 Stream = Literal["stdout", "stderr"]
@@ -316,6 +318,37 @@ class Collection(Tagged, omit_defaults=False):
     kept_for: dict[str, int] = {}  # Runs that were due, by the name of a peer that did not answer.
 
 
+class ListGates(Tagged):
+    """The gates of the held tasks that you own, in the order of their ids. Answered by Gates."""
+
+    after: str = ""
+
+
+class GateReport(Plain):
+    id: str
+    definition: Task
+    rule: Rule
+    since: str
+    owner: str
+    node: str = ""  # The name of the one whose own policy asked.
+
+
+class Gates(Tagged):
+    gates: list[GateReport]
+    more: bool = False
+
+
+class ReadRules(Tagged):
+    """Your own rules, and how often they and these have applied there. Answered by Rules."""
+
+    ids: Annotated[list[str], Meta(max_length=RULES_MAX)] = []
+
+
+class Rules(Tagged):
+    rules: list[Rule]
+    fired: dict[str, int]
+
+
 Query = (
     Find
     | ListTasks
@@ -332,6 +365,8 @@ Query = (
     | Shout
     | SetSecret
     | ListSecrets
+    | ListGates
+    | ReadRules
     | ReadActivity
     | Collect
 )
@@ -348,6 +383,8 @@ Answer = (
     | Checkpoints
     | Reached
     | Secrets
+    | Gates
+    | Rules
     | Activities
     | Collection
 )

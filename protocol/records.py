@@ -10,6 +10,7 @@ import msgspec
 
 from byway.protocol.codec import Decoder
 from byway.protocol.messages import About, Mark, Message, Offer, Plant, Remember, Result, Submit
+from byway.protocol.policy import Rule
 from byway.protocol.tasks import Cell, Data, Outcome, Seed, Task
 
 Direction = Literal["in", "out", "local"]
@@ -27,7 +28,7 @@ class Deliver(About, kw_only=True):
 
 
 class Spawn(About, kw_only=True):
-    """A batch's owner made a task of one of its items."""
+    """An owner made a task by itself: of a batch's item, or of a validator."""
 
     definition: Task
 
@@ -44,6 +45,33 @@ class Abandon(About, kw_only=True):
     reason: str
 
 
+class Decision(About, kw_only=True):
+    """This rule applied to the task."""
+
+    rule: Rule
+
+
+class Hold(About, kw_only=True):
+    """The owner keeps the task at this rule's gate, until a Ruling."""
+
+    rule: Rule
+    node: str = ""  # Whose own policy has the rule, if it did not come with the task.
+
+
+class Ruling(About, kw_only=True):
+    rule: str
+    approved: bool
+    user: str
+    node: str
+    why: str = ""
+
+
+class Reject(About, kw_only=True):
+    """The attempt succeeded, but does not count: a checker did not pass it."""
+
+    reason: str
+
+
 class Settle(About, kw_only=True):
     """The owner decided the task's outcome, for good."""
 
@@ -51,7 +79,19 @@ class Settle(About, kw_only=True):
     seed: Seed | None = None  # If the outcome comes from the run that this one resumes.
 
 
-Body = Message | Request | Deliver | Spawn | Stop | Abandon | Settle
+Body = (
+    Message
+    | Decision
+    | Hold
+    | Ruling
+    | Reject
+    | Request
+    | Deliver
+    | Spawn
+    | Stop
+    | Abandon
+    | Settle
+)
 decode_body = Decoder[Body](Body)
 
 

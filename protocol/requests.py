@@ -70,6 +70,16 @@ class Dissolve(Tagged):
     error: Text = ""
 
 
+class Judge(Tagged):
+    """Approve or deny a held task at the gate of this rule. Answered by Noted."""
+
+    nonce: Id
+    match: Match
+    rule: Text
+    approved: bool
+    why: str = ""
+
+
 class Watch(Tagged):
     """Answered by one Output after another, until one has a verdict or is idle."""
 
@@ -323,6 +333,10 @@ class Findings(Tagged):
     findings: list[Finding]  # The folder's comes first.
 
 
+class Reload(Tagged):
+    """Read the config and the policy again. Answered by Done."""
+
+
 class Shutdown(Tagged):
     """Answered by Done, and then by the end of the daemon. Tasks run on."""
 
@@ -331,6 +345,8 @@ ClientRequest = (
     Delegate
     | Track
     | Dissolve
+    | Judge
+    | Reload
     | Watch
     | Cancel
     | Keep

@@ -4,17 +4,19 @@ import enum
 import shlex
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from byway.protocol import errors, limits
 from byway.protocol.codec import Plain
+from byway.protocol.data import NO_DATA as NO_DATA
+from byway.protocol.data import Count as Count
+from byway.protocol.data import Data as Data
+from byway.protocol.policy import POLICIES_MAX, Policy
 from byway.protocol.text import printable
 
-# Ids and hashes become file names, so nothing but hex digits gets past the decoder.
+# Ids become file names, so nothing but hex digits gets past the decoder.
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]
-Hash = Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")]
 Text = Annotated[str, Meta(max_length=limits.TEXT_CHARS_MAX)]
-Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.DURATION_SECONDS_MAX)]
 SecretName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}\Z")]
 SecretNames = Annotated[list[SecretName], Meta(max_length=limits.SECRETS_MAX)]
@@ -24,6 +26,7 @@ Labels = Annotated[dict[Text, Text], Meta(max_length=limits.LABELS_MAX)]
 
 class State(enum.StrEnum):
     QUEUED = "queued"
+    HELD = "held"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -34,19 +37,7 @@ class State(enum.StrEnum):
 
     @property
     def final(self) -> bool:
-        return self not in (State.QUEUED, State.RUNNING)
-
-
-class Data(Struct, frozen=True, omit_defaults=True):
-    """Some bytes: here if they are few, else in the blob with this SHA-256."""
-
-    size: Count = 0
-    inline: Annotated[bytes, Meta(max_length=limits.INLINE_BYTES_MAX)] = b""
-    blob: Hash = ""
-    tree: bool = False  # The blob is a tree's root, and stands for all the blobs below it.
-
-
-NO_DATA = Data()
+        return self not in (State.QUEUED, State.HELD, State.RUNNING)
 
 
 class Batch(Plain):
@@ -110,11 +101,19 @@ class Spec(Plain):
     network: bool = False  # Matters only in a sandbox, which a parent or a policy may impose.
     function: Function | None = None
     scope: bool = False  # It runs no process: a program outside gives it children.
+    policies: Annotated[list[Policy], Meta(max_length=POLICIES_MAX)] = []  # Its parent's first.
+    ask: Annotated[str, Meta(max_length=limits.WHY_CHARS_MAX)] = ""
+    tool: Text = ""  # It only asks leave for an agent's call of this tool, which `argv` describes.
 
     @property
     def blobs(self) -> list[Data]:
         code = self.function.code if self.function else NO_DATA
-        return [data for data in (self.stdin, code, *self.files) if data.blob]
+        scripts = (rule.files for policy in self.policies for rule in policy.rules)
+        return [data for data in (self.stdin, code, *self.files, *scripts) if data.blob]
+
+    @property
+    def kind(self) -> str:
+        return "tool" if self.tool else "function" if self.function else "command"
 
     @property
     def has_process(self) -> bool:
@@ -158,6 +157,8 @@ class Task(Plain):
     resumes: str = ""  # In a resumed run: the run that it continues,
     order: str = ""  # and the order whose seeds it reads.
     run_owner: str = ""  # The root's owner, which keeps the run's topics.
+    origins: list[str] = []  # The nodes, by name, that asked for it and for its ancestors.
+    checking: bool = False  # It is a validator's, or below one, and so is not itself validated.
 
     @property
     def parent(self) -> str | None:

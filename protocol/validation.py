@@ -1,13 +1,16 @@
 """What a Spec must satisfy beyond its types, so that any executor can start it."""
 
+from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import COMMAND_BYTES_MAX
+from byway.protocol.policy import POLICIES_MAX, POLICY_BYTES_MAX
 from byway.protocol.tasks import Spec
 
 
 def check_spec(spec: Spec) -> None:
     names = [name.encode() for name in spec.env]
     words = [*spec.argv, *names, *spec.env.values(), spec.cwd, spec.setup, *spec.fetch]
+    words.append(spec.key.encode())
     words += [spec.function.python] if spec.function else []
     if (size := sum(len(word) + 1 for word in words)) > COMMAND_BYTES_MAX:
         raise BywayError(
@@ -32,3 +35,11 @@ def check_spec(spec: Spec) -> None:
     code = [spec.function.code] if spec.function and spec.function.code.size else []
     if not all(tree.tree and tree.blob for tree in spec.files + code):
         raise BywayError("what was sent is not a tree of files")
+    if spec.policies and len(encode(spec.policies)) > POLICIES_MAX * POLICY_BYTES_MAX:
+        raise BywayError("its policies are too large", "shorten them")
+    for rule in (rule for policy in spec.policies for rule in policy.rules):
+        runnable = rule.check and rule.check[0] and "\0" not in "".join(rule.check)
+        if rule.then == "check" and not (runnable and rule.files.tree == bool(rule.files.size)):
+            raise BywayError(
+                f"the check at {rule.source} cannot be run", "see `byway policy check`"
+            )

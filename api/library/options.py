@@ -26,6 +26,7 @@ class RunOptions(TypedDict, total=False):
     lost_after: Duration
     max_depth: int
     max_tasks: int
+    policy: StrPath | Sequence[StrPath]
 
 
 class Options(RunOptions, total=False):
@@ -38,6 +39,7 @@ class Options(RunOptions, total=False):
     name: str
     key: str
     undoes: str
+    ask: str
     retries: int
     retry_on: Literal["any", "lost", "failure"]
     timeout: Duration
@@ -122,7 +124,7 @@ def _secret(name: str) -> str:
 
 
 _READERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("on", "owner", "name", "key", "undoes"), text_in),
+    **dict.fromkeys(("on", "owner", "name", "key", "undoes", "ask"), text_in),
     **dict.fromkeys(("timeout", "deadline", "start_within", "grace", "lost_after"), seconds_in),
     **dict.fromkeys(("memory", "max_output"), _size),
     **dict.fromkeys(("detach", "force", "sandbox", "network"), bool),
@@ -139,6 +141,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "secret": _several(_secret, limits.SECRETS_MAX),
     "cwd": lambda path: os.fsencode(os.path.abspath(path)),
     "send": _several(os.fspath, limits.PATTERNS_MAX),
+    "policy": _several(os.fspath, 16),
     "fetch": _several(os.fsencode, limits.PATTERNS_MAX),
     "loop": _one_of("asyncio", "trio"),
 }
@@ -161,6 +164,14 @@ def read_options(given: Mapping[str, object], allowed: Any) -> Map:
     return options
 
 
+def add_policies(spec: Map) -> None:
+    if paths := spec.pop("policy", None):
+        from byway.client.policies import send_policies
+
+        with current().session() as session:
+            spec["policies"] = send_policies(session, paths)
+
+
 class Order:
     """Options, split into what goes in a spec and what stays with the caller."""
 
@@ -174,6 +185,7 @@ class Order:
         if patch or "fetch" in spec:  # The caller may be in another folder by the time it ends.
             self.out, self.patch = os.path.abspath(out), patch and os.path.abspath(patch)
             spec["patch"] = bool(patch)
+        add_policies(spec)
         paths, force = spec.pop("send", []), spec.pop("force", False)
         words = [*argv, spec.get("setup", b""), *spec.get("env", {}).values()]
         if sum(map(len, words)) > limits.COMMAND_BYTES_MAX:

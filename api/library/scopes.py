@@ -9,7 +9,7 @@ from typing import Self, Unpack
 from byway.client.session import new_nonce
 from byway.library.context import Scope, current, own_scope
 from byway.library.failures import account_of
-from byway.library.options import RunOptions, read_options, text_in
+from byway.library.options import RunOptions, add_policies, read_options, text_in
 from byway.library.promises import in_thread
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import LOST_AFTER_SECONDS_ONCE_ONLY, TEXT_CHARS_MAX
@@ -36,6 +36,7 @@ class Run:
         spec = {**self._options, "argv": [self._name.encode()], "name": self._name, "scope": True}
         if context.via:
             spec.setdefault("lost_after", LOST_AFTER_SECONDS_ONCE_ONLY)
+        add_policies(spec)
         call = context.submit(spec, spec.pop("owner", ""))
         if not (match := call.located.get()):
             refusal = call.ended.get()

@@ -1,14 +1,16 @@
 """What the core's parts share: the time, the tables, who is alive, and the step being built."""
 
 from collections import Counter
+from typing import Literal
 
-from byway.daemon.core.events import DiskState, Effect, Step
+from byway.daemon.core.events import DiskState, Effect, Notify, Step
 from byway.daemon.core.tables import Archive, Tables
 from byway.daemon.core.timers import Timers
 from byway.protocol.codec import encode, kind_of
 from byway.protocol.ids import short
+from byway.protocol.policy import Policy
 from byway.protocol.records import Body, Direction, Record, blobs_named
-from byway.protocol.tasks import Member
+from byway.protocol.tasks import Member, State, Task
 
 
 class Context:
@@ -17,6 +19,7 @@ class Context:
         self.now = now  # Never goes back, and runs on through suspends, restarts and reboots.
         self.wall = wall
         self.disk: DiskState = "ok"
+        self.policy = Policy()  # The node's own.
         self.tables = Tables(archive)
         self.timers = Timers()
         self.trigger: Record | None = None  # What is being handled, and so causes what is written.
@@ -83,6 +86,9 @@ class Context:
 
     def emit(self, effect: Effect) -> None:
         self._effects.append(effect)
+
+    def notify(self, event: Literal["gate", "end"], task: Task, state: State, why: str) -> None:
+        self.emit(Notify(event, task.run, task.id, task.name, task.user, state, why))
 
     def finish_step(self) -> Step:
         step = Step(self._records, self.tables.drain(), self._effects)

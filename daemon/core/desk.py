@@ -19,7 +19,18 @@ from byway.protocol.ids import (
     short,
     work_digest,
 )
-from byway.protocol.messages import Close, Ended, Feed, Hear, Mark, Plant, Remember, Say, Submit
+from byway.protocol.messages import (
+    Close,
+    Decide,
+    Ended,
+    Feed,
+    Hear,
+    Mark,
+    Plant,
+    Remember,
+    Say,
+    Submit,
+)
 from byway.protocol.queries import Match
 from byway.protocol.records import Deliver
 from byway.protocol.requests import (
@@ -27,6 +38,7 @@ from byway.protocol.requests import (
     Cancelling,
     Delegate,
     Dissolve,
+    Judge,
     Keep,
     Listen,
     Save,
@@ -70,6 +82,10 @@ class Desk:
                 case Dissolve(nonce, match, error):
                     close = Close(run=match.run, task=match.task, nonce=nonce, error=error)
                     self._tickets.forward(call, caller, match.owner, close)
+                case Judge() if caller:
+                    raise BywayError("a task may not approve or deny", "do that outside any task")
+                case Judge():
+                    self._judge(call, call.request)
                 case Cancel():
                     self._cancel(call, call.request)
         except BywayError as error:
@@ -128,6 +144,7 @@ class Desk:
             raise BywayError("--undoes works only inside a task", "it names a sibling by its --key")
         task = root_task(request, self.owner_for(None, request.owner), call.user)
         context, spec = self._context, task.spec
+        task.origins = [context.me.name]
         if spec.scope and spec.lost_after is None and task.owner == context.me.id:
             spec.lost_after = LOCAL_SCOPE_PATIENCE_SECONDS
         submit = Submit(run=task.run, task=task.id, nonce=call.nonce, definition=task)
@@ -154,6 +171,7 @@ class Desk:
             )
         key = spec.key or self._counted(parent, work_digest(spec))
         task = child_task(above, spec, key, keeper_of(above, context.me.id))
+        task.origins = list(dict.fromkeys([*task.origins, context.me.name]))
         if not above.depth and not parent.has_children and above.owner != context.me.id:
             context.tables.roots.put(above.run, above)
         inherited = context.remainder(parent.deadline)
@@ -253,6 +271,18 @@ class Desk:
             problem=request.problem,
         )
         self._tickets.forward(call, caller, request.match.owner, feed)
+
+    def _judge(self, call: Called, request: Judge) -> None:
+        decide = Decide(
+            run=request.match.run,
+            task=request.match.task,
+            nonce=call.nonce,
+            rule=request.rule,
+            approved=request.approved,
+            user=call.user,
+            why=request.why,
+        )
+        self._tickets.forward(call, None, self.owner_for(None, request.match.owner), decide)
 
     def _sow(self, call: Called, request: Sow) -> None:
         run = resumed_id(request.resumes)

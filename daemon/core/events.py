@@ -5,12 +5,14 @@ from typing import Literal
 from msgspec import Struct
 
 from byway.protocol.messages import Answering
+from byway.protocol.policy import Policy
 from byway.protocol.records import Record, Row
 from byway.protocol.requests import (
     Cancel,
     Cancelling,
     Delegate,
     Dissolve,
+    Judge,
     Keep,
     Listen,
     Save,
@@ -22,7 +24,7 @@ from byway.protocol.tasks import Member, Outcome, Task
 from byway.protocol.traffic import Traffic
 
 DiskState = Literal["ok", "low", "full"]
-Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save | Dissolve
+Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save | Dissolve | Judge
 
 
 class Arrived(Struct):
@@ -110,10 +112,11 @@ class SecretsChanged(Struct):
 
 
 class Reconfigured(Struct):
-    """This node has other slots, labels, GPUs or memory now, or has been drained or undrained."""
+    """This node has other slots, labels, GPUs, memory or rules now, or is drained or undrained."""
 
     nonce: str
     member: Member
+    policy: Policy
 
 
 Event = (
@@ -179,6 +182,18 @@ class Unfollow(Struct):
     keep: bool
 
 
+class Notify(Struct):
+    """A task that this node owns has reached a gate, or a run that it owns has ended."""
+
+    event: Literal["gate", "end"]
+    run: str
+    task: str
+    name: str
+    user: str
+    state: str
+    why: str
+
+
 class Respond(Struct):
     nonce: str
     answer: Answering | Cancelling | None
@@ -186,7 +201,7 @@ class Respond(Struct):
     needs_commit: bool = True
 
 
-Effect = Transmit | Start | Signal | Retire | Follow | Unfollow | Respond
+Effect = Transmit | Start | Signal | Retire | Follow | Unfollow | Notify | Respond
 
 
 class Step(Struct):

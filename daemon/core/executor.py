@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from byway.daemon.core import rules
 from byway.daemon.core.context import Context
 from byway.daemon.core.endings import Endings, ended_as
 from byway.daemon.core.events import Exited, Overdue, Retire, Signal, Start
@@ -12,8 +13,9 @@ from byway.daemon.core.rows import Hosted
 from byway.daemon.core.slots import lane_of
 from byway.protocol.ids import attempt_id
 from byway.protocol.messages import Accept, Decline, Finish, Offer, Result, Supersede
+from byway.protocol.policy import Rule
 from byway.protocol.records import Stop
-from byway.protocol.tasks import Outcome, State
+from byway.protocol.tasks import Outcome, State, Task
 
 
 class Executor:
@@ -51,7 +53,16 @@ class Executor:
             decline.final = bool(collected)
             self._post.send(owner, decline)
             return
-        record = self._post.send(owner, Accept(run=task.run, task=task.id, attempt=offer.attempt))
+        accept = Accept(run=task.run, task=task.id, attempt=offer.attempt)
+        if not earlier:
+            if objecting := self._apply_policy(offer, accept):
+                decline = Decline(
+                    run=task.run, task=task.id, attempt=offer.attempt, reason="policy"
+                )
+                self._post.send(owner, replace(decline, rules=objecting))
+                return
+            task = _as_it_runs(offer, accept)
+        record = self._post.send(owner, accept)
         if earlier and earlier.definition.owner != owner:
             # Its parent has run again on another node, which would never get the first Result.
             lost = Outcome(State.LOST, reason="it began before a node was restored from a backup")
@@ -68,6 +79,20 @@ class Executor:
         self._attempts.put(attempt.id, attempt, is_open=True)
         self._start(attempt, recovered=False)
         self.review(attempt.id)
+
+    def _apply_policy(self, offer: Offer, accept: Accept) -> list[Rule]:
+        """Gives the rules that stand in its way. What the others demand goes in the Accept."""
+        task = offer.definition
+        own = rules.applying(task, [self._context.policy])
+        confined = any(r.then == "sandbox" for r in own + rules.applying(task, task.spec.policies))
+        if confined and task.spec.cwd:
+            own.insert(0, rules.UNSANDBOXABLE)
+        rules.journal(self._context, task, own, offer.approved)
+        if own and own[0].then == "deny":
+            return own[:1]
+        accept.checks = [rule for rule in own if rule.then == "check"]
+        accept.sandboxed = confined or task.spec.sandbox
+        return [rule for rule in own if rule.then == "ask" and rule.id not in offer.approved]
 
     def _objection(self, owner: str, offer: Offer) -> str:
         task = offer.definition
@@ -174,3 +199,13 @@ class Executor:
         task = attempt.definition
         result = Result(run=task.run, task=task.id, attempt=attempt.number, outcome=attempt.outcome)
         self._post.send(task.owner, result, attempt.accepted, attempt.heard)
+
+
+def _as_it_runs(offer: Offer, accept: Accept) -> Task:
+    task, spec = offer.definition, offer.definition.spec
+    if accept.sandboxed and not spec.sandbox:
+        spec = replace(spec, sandbox=True)
+    if offer.rejected:
+        reason = offer.rejected.replace("\0", "").encode()
+        spec = replace(spec, env={**spec.env, "BYWAY_REJECTED": reason})
+    return task if spec is task.spec else replace(task, spec=spec)

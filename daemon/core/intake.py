@@ -7,6 +7,7 @@ from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
 from byway.daemon.core.context import Context
 from byway.daemon.core.endings import Endings
+from byway.daemon.core.gates import Gates
 from byway.daemon.core.owner import Owner
 from byway.daemon.core.placement import Need, impossible
 from byway.daemon.core.post import Post
@@ -19,13 +20,21 @@ from byway.protocol.tasks import Outcome, Quota, Seed, State, Task
 
 class Intake:
     def __init__(
-        self, context: Context, post: Post, endings: Endings, owner: Owner, cells: Cells, bus: Bus
+        self,
+        context: Context,
+        post: Post,
+        endings: Endings,
+        owner: Owner,
+        cells: Cells,
+        bus: Bus,
+        gates: Gates,
     ) -> None:
         self._context = context
         self._post = post
         self._endings = endings
         self._owner = owner
         self._cells = cells
+        self._gates = gates
         self._bus = bus
         self._tasks = context.tables.tasks
 
@@ -146,7 +155,7 @@ class Intake:
                 self._owner.settle(task, _over(quota))
                 return
             task.unpaid.pop()
-        self._owner.enqueue(task)
+        self._gates.admit(task)
 
     def _spend(self, quota: Quota, run: str) -> bool:
         counts, key = self._context.tables.counts, f"{quota.task}/{'set' if quota.node else ''}"

@@ -8,11 +8,13 @@ BACK_OFF_SECONDS_FIRST = 1.0
 BACK_OFF_SECONDS_MAX = 60.0
 
 NEXT = {
-    Phase.CHARGING: (Phase.QUEUED, Phase.SPREADING, Phase.SETTLED),
-    Phase.QUEUED: (Phase.OFFERED, Phase.SETTLED),
+    Phase.CHARGING: (Phase.HELD, Phase.QUEUED, Phase.SPREADING, Phase.SETTLED),
+    Phase.HELD: (Phase.QUEUED, Phase.SETTLED),
+    Phase.QUEUED: (Phase.OFFERED, Phase.HELD, Phase.SETTLED),
     Phase.OFFERED: (Phase.RUNNING, Phase.QUEUED, Phase.BACKING_OFF, Phase.SETTLED),
-    Phase.RUNNING: (Phase.COLLECTING, Phase.BACKING_OFF, Phase.SETTLED),
-    Phase.COLLECTING: (Phase.BACKING_OFF, Phase.SETTLED),
+    Phase.RUNNING: (Phase.COLLECTING, Phase.CHECKING, Phase.BACKING_OFF, Phase.SETTLED),
+    Phase.COLLECTING: (Phase.CHECKING, Phase.BACKING_OFF, Phase.SETTLED),
+    Phase.CHECKING: (Phase.BACKING_OFF, Phase.SETTLED),
     Phase.BACKING_OFF: (Phase.QUEUED, Phase.SETTLED),
     Phase.SPREADING: (Phase.SETTLED,),
     Phase.SETTLED: (),
@@ -50,5 +52,7 @@ def lost_after(spec: Spec) -> float:
 def state_of(task: Owned) -> State:
     if task.outcome:
         return task.outcome.state
-    started = task.phase in (Phase.RUNNING, Phase.COLLECTING, Phase.SPREADING)
+    if task.phase is Phase.HELD:
+        return State.HELD
+    started = task.phase in (Phase.RUNNING, Phase.COLLECTING, Phase.CHECKING, Phase.SPREADING)
     return State.RUNNING if started else State.QUEUED

@@ -2,11 +2,15 @@
 
 from msgspec.structs import replace
 
+from byway.daemon.core.rows import Gate
 from byway.protocol import ids, limits
 from byway.protocol.errors import BywayError
+from byway.protocol.policy import POLICIES_MAX
 from byway.protocol.requests import Delegate
-from byway.protocol.tasks import Ancestor, Quota, Spec, Task
+from byway.protocol.tasks import Ancestor, Outcome, Quota, Spec, Task
 from byway.protocol.text import printable
+
+CHECKER_RETRIES = 2
 
 
 def keeper_of(task: Task, executor: str) -> str:
@@ -90,8 +94,34 @@ def item_task(batch: Task, item: bytes, key: str) -> Task:
     return replace(child_task(batch, spec, key, batch.owner), levels=batch.levels)
 
 
+def checker_task(task: Task, key: str, check: Gate, result: Outcome, sandboxed: bool) -> Task:
+    """It reads the result on stdin, among the task's files. Its own scripts lie over those."""
+    rule, argv = check.rule, [word.encode() for word in check.rule.check]
+    files = [*task.spec.files, result.files, rule.files]
+    spec = Spec(
+        argv=argv,
+        env={"BYWAY_CHECKED": task.id.encode(), "BYWAY_CHECKED_NAME": task.name.encode()},
+        stdin=result.value if task.spec.kind == "function" else result.stdout,
+        on=check.node,
+        files=[tree for tree in files if tree.blob],
+        sends=True,
+        detach=True,  # Its parent has ended by itself, which would otherwise stop it.
+        retries=CHECKER_RETRIES,
+        retry_on="lost",
+        timeout=rule.timeout,
+        sandbox=sandboxed,
+        network=sandboxed and task.spec.network,
+    )
+    checker = child_task(task, spec, key, task.owner)
+    return replace(checker, levels=max(1, checker.levels), checking=True)
+
+
 def child_task(parent: Task, spec: Spec, key: str, owner: str) -> Task:
     task = ids.child_id(parent.id, key)
+    own = [policy for policy in spec.policies if policy not in parent.spec.policies]
+    if len(policies := parent.spec.policies + own) > POLICIES_MAX:
+        raise BywayError(f"a task may be under {POLICIES_MAX} policies at most", "join some")
+    spec = replace(spec, policies=policies) if policies else spec
     link = Ancestor(parent.id, spec.detach, parent.spec.grace if spec.undoes else 0.0)
     return Task(
         id=task,
@@ -106,6 +136,8 @@ def child_task(parent: Task, spec: Spec, key: str, owner: str) -> Task:
         quotas=parent.quotas + _own_quota(task, spec, owner),
         resumes=parent.resumes,
         order=parent.order,
+        origins=parent.origins,
+        checking=parent.checking,
     )
 
 

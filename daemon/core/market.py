@@ -59,6 +59,7 @@ class Market:
         me, new = self._context.me, event.member
         me.slots, me.gpus, me.memory = new.slots, new.gpus, new.memory
         me.labels, me.drained = new.labels, new.drained
+        self._context.policy = event.policy
         self.slots.resize(me.slots, me.gpus, me.memory)
         self._changed(event.nonce)
 

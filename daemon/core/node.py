@@ -10,11 +10,13 @@ from byway.daemon.core import events
 from byway.daemon.core.batches import Batches
 from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
+from byway.daemon.core.checks import Checks
 from byway.daemon.core.context import Context
 from byway.daemon.core.desk import Desk
 from byway.daemon.core.endings import Endings
 from byway.daemon.core.events import Event, Step
 from byway.daemon.core.executor import Executor
+from byway.daemon.core.gates import Gates
 from byway.daemon.core.intake import Intake
 from byway.daemon.core.market import Market
 from byway.daemon.core.owner import Owner
@@ -55,7 +57,11 @@ class Node:
         self.desk = desk = Desk(context, endings, tickets)
         cells = Cells(context, post)
         self._bus = bus = Bus(context, post, cells)
-        self._intake = intake = Intake(context, post, endings, owner, cells, bus)
+        gates = Gates(context, post, owner)
+        self._intake = intake = Intake(context, post, endings, owner, cells, bus, gates)
+        checks = Checks(context, owner, intake)
+        owner.on_objection = gates.on_objection
+        owner.begin_checks, owner.on_checker_settled = checks.begin, checks.on_settled
         batches = Batches(context, post, endings, market, owner, intake)
         scopes = Scopes(context, post, endings, owner)
         owner.on_batch_change, owner.review_scope = batches.on_change, scopes.review
@@ -76,6 +82,7 @@ class Node:
             messages.Mark: cells.on_mark,
             messages.Feed: batches.on_feed,
             messages.Close: scopes.on_close,
+            messages.Decide: gates.on_decide,
             messages.Say: bus.on_say,
             messages.Hear: bus.on_hear,
             messages.Unhear: bus.on_unhear,

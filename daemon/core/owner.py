@@ -15,7 +15,7 @@ from byway.daemon.core.lifecycle import NEXT, back_off, deserves_retry, lost_aft
 from byway.daemon.core.market import Market
 from byway.daemon.core.placement import Need, impossible, suits
 from byway.daemon.core.post import Post
-from byway.daemon.core.rows import Asker, Owned, Phase, Try
+from byway.daemon.core.rows import Asker, Gate, Owned, Phase, Try
 from byway.protocol.messages import (
     About,
     Accept,
@@ -36,6 +36,9 @@ STOP_PATIENCE_SECONDS = 30.0  # After the grace period, for a live executor to c
 class Owner:
     on_batch_change: Callable[[Owned], None]  # For a batch under review, and an item that settles.
     review_scope: Callable[[str], None]
+    on_objection: Callable[[Owned, str, Decline], None]  # From an executor's policy.
+    begin_checks: Callable[[Owned], None]
+    on_checker_settled: Callable[[Owned], None]
 
     def __init__(self, context: Context, post: Post, endings: Endings, market: Market) -> None:
         self._context = context
@@ -67,11 +70,11 @@ class Owner:
         self._endings.watch(task.definition, self.review, task.definition.id)
 
     def enqueue(self, task: Owned) -> None:
-        self._move(task, Phase.QUEUED if task.definition.spec.has_process else Phase.SPREADING)
+        self.move(task, Phase.QUEUED if task.definition.spec.has_process else Phase.SPREADING)
         self.refuse_stranded([task])
         self.review(task.definition.id)
 
-    def _move(self, task: Owned, phase: Phase, new_try: Try | None = None) -> None:
+    def move(self, task: Owned, phase: Phase, new_try: Try | None = None) -> None:
         assert phase in NEXT[task.phase], f"{task.definition.id}: {task.phase} to {phase}"
         admitted = task.phase is Phase.CHARGING
         self._account(task, -1)
@@ -88,7 +91,8 @@ class Owner:
         """Enter the task in the indexes that its phase calls for, or strike it from them."""
         definition, current = task.definition, task.current
         if task.phase is Phase.QUEUED:
-            (self._market.queue.add if sign > 0 else self._market.queue.remove)(definition)
+            queue = self._market.queue
+            (queue.add if sign > 0 else queue.remove)(definition, task.shunned)
         if current and task.phase is Phase.OFFERED:
             self._market.offered(current.node, sign * definition.spec.slots)
         if current and current.node != self._context.me.id:
@@ -96,6 +100,11 @@ class Owner:
                 self._away[definition.id] = task
             else:
                 del self._away[definition.id]
+
+    def shun(self, task: Owned, node: str) -> None:
+        self._account(task, -1)
+        task.shunned += (node,)
+        self._account(task, +1)
 
     def attach(self, task: Owned, asker: Asker) -> None:
         """Answer a Submit now if that is possible, and otherwise when it is."""
@@ -132,9 +141,11 @@ class Owner:
             deadline=context.remainder(task.deadline),
             start_within=context.remainder(task.start_by_at),
             root=self._introduction(task.definition, node),
+            approved=list(task.approved),
+            rejected=task.rejected,
         )
         task.last = self._post.send(node, offer, task.last)
-        self._move(task, Phase.OFFERED, Try(offer.attempt, node, self._post.last_number(node)))
+        self.move(task, Phase.OFFERED, Try(offer.attempt, node, self._post.last_number(node)))
 
     def _introduction(self, task: Task, node: str) -> Task | None:
         tables, key = self._context.tables, f"{task.run}/{node}"
@@ -158,18 +169,22 @@ class Owner:
         if task := self._addressed(node, accept, Phase.OFFERED):
             self._market.answered(node, task.definition.spec.slots, accepted=True)
             task.tries[-1].started = self._context.wall
-            task.start_by_at = None
-            self._move(task, Phase.RUNNING)
+            task.start_by_at, task.sandboxed = None, accept.sandboxed
+            task.checks = [check for check in task.checks if not check.node]
+            task.checks += [Gate(rule, node) for rule in accept.checks]
+            self.move(task, Phase.RUNNING)
             self._follow(task)
             self.review(accept.task)
 
     def on_decline(self, node: str, decline: Decline) -> None:
         if task := self._addressed(node, decline, Phase.OFFERED):
             self._market.answered(node, task.definition.spec.slots, accepted=False)
-            self._move(task, Phase.QUEUED)
+            self.move(task, Phase.QUEUED)
             task.tries.pop()
             if decline.final:
                 self.settle(task, Outcome(State.REFUSED, reason=decline.reason))
+            elif decline.rules:
+                self.on_objection(task, node, decline)
             self.review(decline.task)
 
     def on_result(self, node: str, result: Result) -> None:
@@ -178,7 +193,7 @@ class Owner:
             task.tries[-1].ended = self._context.wall
             self._market.reputation.judge(task.definition, task.tries[-1])
             if result.outcome.blobs and node != self._context.me.id:
-                self._move(task, Phase.COLLECTING)
+                self.move(task, Phase.COLLECTING)
                 self._follow(task)
                 self.review(result.task)
             else:
@@ -308,11 +323,21 @@ class Owner:
         definition, current = task.definition, task.tries[-1]
         if current.node != self._context.me.id:
             self._context.emit(Unfollow(definition.id, current.number, keep=not heard))
-        if deserves_retry(task, outcome):
+        if outcome.state is State.SUCCEEDED and task.checks:
+            self.begin_checks(task)
+        else:
+            self.conclude(task, outcome, heard=heard)
+
+    def conclude(
+        self, task: Owned, outcome: Outcome, *, heard: bool = True, may_retry: bool = True
+    ) -> None:
+        """The latest attempt has this outcome: settle, or try again."""
+        definition, current = task.definition, task.tries[-1]
+        if may_retry and deserves_retry(task, outcome):
             current.retried = True
             task.retry_at = self._context.now + back_off(task, outcome)
             task.start_by_at = None
-            self._move(task, Phase.BACKING_OFF)
+            self.move(task, Phase.BACKING_OFF)
             self.review(definition.id)
             return
         if (stopping := task.stopping) and not heard:
@@ -333,7 +358,7 @@ class Owner:
         task.last = self._context.write(settle, task.last).id
         task.outcome = outcome
         self._context.settled[outcome.state] += 1
-        self._move(task, Phase.SETTLED)
+        self.move(task, Phase.SETTLED)
         self._endings.unwatch(definition, self.review, definition.id)
         self._context.timers.set(self.review, definition.id, None)
         for asker in task.askers:
@@ -341,6 +366,10 @@ class Owner:
         task.askers = []
         if task.index is not None:
             self.on_batch_change(task)
+        if definition.checking:
+            self.on_checker_settled(task)
+        if not definition.depth:
+            self._context.notify("end", definition, outcome.state, outcome.reason or outcome.error)
         if definition.anchored:
             had_children = task.has_children
             self._endings.conclude(definition, outcome, had_children=had_children, cause=task.last)

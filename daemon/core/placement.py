@@ -22,6 +22,7 @@ class Need(NamedTuple):
     gpus: int = 0
     memory: int = 0
     secrets: tuple[str, ...] = ()
+    shun: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: Spec) -> "Need":
@@ -77,6 +78,8 @@ def _demands(need: Need) -> list[Demand]:
 
 
 def suits(member: Member, need: Need) -> bool:
+    if member.id in need.shun:
+        return False
     return (not need.on or is_called(member, need.on)) and all(
         demand.met_by(member) for demand in _demands(need)
     )

@@ -18,10 +18,10 @@ class Line(NamedTuple):
     need: Need
 
 
-def _position(task: Task) -> tuple[str, Line]:
+def _position(task: Task, shun: tuple[str, ...]) -> tuple[str, Line]:
     # Waiting roots take one turn between them, which favours the runs that have started.
     group = task.run if task.depth else ROOTS_LANE
-    return group, Line(-task.depth, lane_of(task), Need.of(task.spec))
+    return group, Line(-task.depth, lane_of(task), Need.of(task.spec)._replace(shun=shun))
 
 
 class Queue:
@@ -29,14 +29,14 @@ class Queue:
         self._groups: dict[str, dict[Line, OrderedDict[str, None]]] = {}
         self.size = 0
 
-    def add(self, task: Task) -> None:
-        group, line = _position(task)
+    def add(self, task: Task, shun: tuple[str, ...] = ()) -> None:
+        group, line = _position(task, shun)
         self._groups.setdefault(group, {}).setdefault(line, OrderedDict())[task.id] = None
         self.size += 1
 
-    def remove(self, task: Task) -> None:
+    def remove(self, task: Task, shun: tuple[str, ...] = ()) -> None:
         """Also sends the task's line and its run to the back."""
-        group, line = _position(task)
+        group, line = _position(task, shun)
         lines = self._groups.pop(group)
         tasks = lines.pop(line)
         del tasks[task.id]

@@ -9,16 +9,19 @@ from msgspec import Struct
 
 from byway.protocol.ids import attempt_id
 from byway.protocol.messages import Answering, Ended, Hear, Message
+from byway.protocol.policy import Rule
 from byway.protocol.queries import Match, Tally
 from byway.protocol.tasks import Cell, Outcome, Quota, Seed, Speech, Task
 
 
 class Phase(enum.StrEnum):
     CHARGING = "charging"  # Other nodes are counting it against their limits.
+    HELD = "held"  # At a gate.
     QUEUED = "queued"
     OFFERED = "offered"
     RUNNING = "running"
     COLLECTING = "collecting"  # It has exited, and its output is on the way here.
+    CHECKING = "checking"  # It has succeeded, if its validators agree.
     BACKING_OFF = "backing off"
     SPREADING = "spreading"  # A batch or a scope, which has only children.
     SETTLED = "settled"
@@ -44,6 +47,13 @@ class Asker(Struct, omit_defaults=True):
     parent_attempt: int
 
 
+class Gate(Struct, omit_defaults=True):
+    """A rule that a task has yet to satisfy: by a person's approval, or by a check."""
+
+    rule: Rule
+    node: str = ""  # Whose own policy has it, if it did not come with the task.
+
+
 class Owned(Struct, omit_defaults=True):
     definition: Task
     phase: Phase
@@ -63,6 +73,13 @@ class Owned(Struct, omit_defaults=True):
     index: int | None = None  # Of an item, in its batch.
     tally: Tally | None = None  # Of a batch,
     problem: str = ""  # and why it has failed, beyond its items' own failures.
+    gates: list[Gate] = []
+    approved: list[str] = []
+    shunned: tuple[str, ...] = ()  # The nodes whose policies deny it.
+    checks: list[Gate] = []
+    passed: int = 0  # How many of those the latest attempt has satisfied.
+    sandboxed: bool = False  # That attempt was, and so its checkers are.
+    rejected: str = ""
 
     @property
     def current(self) -> Try | None:
