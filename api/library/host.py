@@ -6,8 +6,6 @@ with it, and the next call gets a new one.
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import inspect
 import json
 import logging
@@ -17,20 +15,20 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgpack
 
-from byway.library import code, context, values
-from byway.library.classes import SCRIPT_MODULE
+from byway.library import code, context
 from byway.library.durable import encode_result
 from byway.library.errors import Cancelled
 from byway.library.failures import account_of
 from byway.library.leaks import Baseline
+from byway.library.loading import Refusal, load_arguments, load_task
+from byway.library.loops import loop_of, run_async
 from byway.library.stopping import cancellable
 from byway.library.tasks import Remote
-from byway.protocol.errors import EXIT_REFUSED, EXIT_SIGNAL_BASE, BywayError
+from byway.protocol.errors import EXIT_REFUSED, EXIT_SIGNAL_BASE
 from byway.protocol.frames import Deframer
 
 if TYPE_CHECKING:
@@ -38,10 +36,6 @@ if TYPE_CHECKING:
 
 FULL_DISK_RETRY_SECONDS = 0.25
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
-
-
-class Refusal(BywayError):
-    """The function cannot even be called here."""
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -101,12 +95,11 @@ class Host:
         try:
             with cancellable():
                 _enter(order)
-                task = self._load(call["module"], call["name"], here)
-                self._baseline = self._baseline or Baseline()
-                arguments = _arguments(order["stdin"], task, call)
+                task = self._load(call["module"], call["name"])
+                arguments = load_arguments(order["stdin"], task)
                 result = task.function(*arguments.args, **arguments.kwargs)
                 if inspect.iscoroutine(result):
-                    result = _run_async(result, call["loop"] or _loop_of(task.function))
+                    result = run_async(result, call["loop"] or loop_of(task.function))
                 status, payload = 0, encode_result(result, call["name"])
                 here.close()
         except Cancelled:
@@ -123,52 +116,15 @@ class Host:
         _save(call["value"], payload)
         return status
 
-    def _load(self, module: str, name: str, here: context.Context) -> Remote[Any, Any]:
+    def _load(self, module: str, name: str) -> Remote[Any, Any]:
         if (module, name) not in self._tasks:
-            here.importing = module
-            try:
-                found: Any = self._import(module)
-            except ModuleNotFoundError as error:
-                raise _missing(error) from None
-            except BaseException:
-                self._stopped = True  # A module that is half imported is no use to the next call.
-                raise
-            finally:
-                here.importing = ""
-            for part in name.split("."):
-                found = getattr(found, part, None)
-            found = inspect.unwrap(found, stop=lambda it: isinstance(it, Remote)) if found else None
-            if found is None:
-                hint = 'define it at the top of the module, not under `if __name__ == "__main__":`'
-                raise Refusal(f"importing {module} does not define {name}", hint)
-            self._tasks[module, name] = found if isinstance(found, Remote) else Remote(found, {})
+            # What a module sets up as it loads is no leak, and one that fails to load is no use.
+            self._baseline = None
+            self._tasks[module, name] = load_task(self._folder, module, name)
             if not logging.root.handlers:
                 logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
-            self._baseline = None  # What a module sets up as it loads is no leak.
+            self._baseline = Baseline()
         return self._tasks[module, name]
-
-    def _import(self, module: str) -> object:
-        path = os.path.join(self._folder, module)
-        if not (module.endswith(".py") and os.path.isfile(path)):
-            return importlib.import_module(module)
-        if SCRIPT_MODULE not in sys.modules:
-            spec = importlib.util.spec_from_file_location(SCRIPT_MODULE, path)
-            assert spec and spec.loader
-            sys.modules[SCRIPT_MODULE] = script = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(script)
-            except BaseException:
-                del sys.modules[SCRIPT_MODULE]
-                raise
-        return sys.modules[SCRIPT_MODULE]
-
-
-def _missing(error: ModuleNotFoundError) -> Refusal:
-    node = os.environ["BYWAY_NODE"]
-    return Refusal(
-        f"{sys.executable} on {node} has no module named {error.name!r}",
-        "give the task python=PATH of an environment that has it, or setup= to install it",
-    )
 
 
 def _enter(order: Map) -> None:
@@ -190,55 +146,6 @@ def _enter(order: Map) -> None:
         if names:
             subprocess.run(["/bin/cp", "-a", *names, "."], check=True)
         os.unlink(order["call"]["unprepared"])
-
-
-def _arguments(source: bytes | str, task: Remote[Any, Any], call: Map) -> inspect.BoundArguments:
-    if isinstance(source, str):
-        with open(source, "rb") as file:
-            source = file.read()
-    try:
-        return inspect.BoundArguments(task.signature, values.decode(source, task.classes))
-    except ModuleNotFoundError as error:
-        raise _missing(error) from None
-
-
-def _loop_of(function: Callable[..., object]) -> str:
-    used = {
-        getattr(thing, "__name__", "")
-        for thing in inspect.unwrap(function).__globals__.values()
-        if inspect.ismodule(thing)
-    }
-    return "trio" if "trio" in used and "asyncio" not in used else "asyncio"
-
-
-def _run_async(coroutine: Coroutine[Any, Any, object], loop: str) -> object:
-    """A TERM becomes the loop's own kind of cancellation."""
-    if loop == "trio":
-        import trio
-
-        async def under_trio() -> object:
-            with trio.CancelScope() as scope:
-                token = trio.lowlevel.current_trio_token()
-                signal.signal(signal.SIGTERM, lambda *_: token.run_sync_soon(scope.cancel))
-                return await coroutine
-            raise Cancelled
-
-        return trio.run(under_trio)
-    import asyncio
-
-    async def under_asyncio() -> object:
-        task, stopped = asyncio.ensure_future(coroutine), []
-        asyncio.get_running_loop().add_signal_handler(
-            signal.SIGTERM, lambda: stopped.append(task.cancel())
-        )
-        try:
-            return await task
-        except asyncio.CancelledError:
-            if stopped:
-                raise Cancelled from None
-            raise
-
-    return asyncio.run(under_asyncio())
 
 
 def _save(path: str, payload: bytes) -> None:

@@ -1,0 +1,69 @@
+"""In an interpreter: from the names and bytes of a call to the user's function and its arguments."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from byway.library import values
+from byway.library.classes import SCRIPT_MODULE
+from byway.library.context import current
+from byway.library.tasks import Remote
+from byway.protocol.errors import BywayError
+
+
+class Refusal(BywayError):
+    """The function cannot even be called here."""
+
+
+def load_task(folder: str, module: str, name: str) -> Remote[Any, Any]:
+    context = current()
+    context.importing = module
+    try:
+        with _refusing_if_missing():
+            found: Any = _import(folder, module)
+    finally:
+        context.importing = ""
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is None:
+        hint = 'define it at the top of the module, not under `if __name__ == "__main__":`'
+        raise Refusal(f"importing {module} does not define {name}", hint)
+    found = inspect.unwrap(found, stop=lambda it: isinstance(it, Remote))
+    return found if isinstance(found, Remote) else Remote(found, {})
+
+
+def load_arguments(source: bytes | str, task: Remote[Any, Any]) -> inspect.BoundArguments:
+    """`source` is their bytes, or the path of a file that holds them."""
+    if isinstance(source, str):
+        with open(source, "rb") as file:
+            source = file.read()
+    with _refusing_if_missing():
+        return inspect.BoundArguments(task.signature, values.decode(source, task.classes))
+
+
+def _import(folder: str, module: str) -> object:
+    path = os.path.join(folder, module)
+    if not (module.endswith(".py") and os.path.isfile(path)):
+        return importlib.import_module(module)
+    if SCRIPT_MODULE not in sys.modules:
+        spec = importlib.util.spec_from_file_location(SCRIPT_MODULE, path)
+        assert spec and spec.loader
+        sys.modules[SCRIPT_MODULE] = script = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(script)
+    return sys.modules[SCRIPT_MODULE]
+
+
+@contextmanager
+def _refusing_if_missing() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Refusal(
+            f"{sys.executable} on {os.environ['BYWAY_NODE']} has no module named {error.name!r}",
+            "give the task python=PATH of an environment that has it, or setup= to install it",
+        ) from None
