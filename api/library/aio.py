@@ -1,21 +1,21 @@
 """The calls that wait, for `async` code under asyncio or trio. A Handle is awaited as it is."""
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from byway.library import durable, joins, topics
 from byway.library.handles import Handle
-from byway.library.joins import A, B, C, D
+from byway.library.joins import A, B, C, D, E, F
 from byway.library.promises import in_thread
-from byway.library.tasks import TakesOne
+from byway.library.tasks import TakesOne, TakesTwo
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
-def _awaitable(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+def _awaitable(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(function)
     async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(lambda: function(*args, **kwargs))
@@ -29,11 +29,21 @@ sleep = _awaitable(durable.sleep)
 
 
 @overload
+async def join(a: Handle[A], /) -> tuple[A]: ...
+@overload
 async def join(a: Handle[A], b: Handle[B], /) -> tuple[A, B]: ...
 @overload
 async def join(a: Handle[A], b: Handle[B], c: Handle[C], /) -> tuple[A, B, C]: ...
 @overload
 async def join(a: Handle[A], b: Handle[B], c: Handle[C], d: Handle[D], /) -> tuple[A, B, C, D]: ...
+@overload
+async def join(
+    a: Handle[A], b: Handle[B], c: Handle[C], d: Handle[D], e: Handle[E], /
+) -> tuple[A, B, C, D, E]: ...
+@overload
+async def join(
+    a: Handle[A], b: Handle[B], c: Handle[C], d: Handle[D], e: Handle[E], f: Handle[F], /
+) -> tuple[A, B, C, D, E, F]: ...
 @overload
 async def join(*handles: Handle[T]) -> tuple[T, ...]: ...
 async def join(*handles: Handle[Any]) -> tuple[Any, ...]:
@@ -44,9 +54,12 @@ async def first(*handles: Handle[T], cancel: bool = True) -> T:
     return await in_thread(lambda: joins.first(*handles, cancel=cancel))
 
 
-async def map(task: TakesOne[A, T], items: Iterable[A]) -> list[T]:
-    remote: Any = task
-    return list(await in_thread(lambda: remote.map(items)))
+@overload
+async def map(task: TakesOne[A, T], items: Iterable[A], /) -> list[T]: ...
+@overload
+async def map(task: TakesTwo[A, B, T], items: Iterable[A], more: Iterable[B], /) -> list[T]: ...
+async def map(task: Any, *columns: Iterable[Any]) -> list[Any]:
+    return list(await in_thread(lambda: task.map(*columns)))
 
 
 async def step(

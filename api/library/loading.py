@@ -1,4 +1,4 @@
-"""In an interpreter: from the names and bytes of a call to the user's function and its arguments."""
+"""In an interpreter: the function and the arguments that a call's names and bytes stand for."""
 
 import importlib
 import importlib.util
