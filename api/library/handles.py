@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from byway.library.context import current
@@ -53,16 +54,12 @@ class Handle(Generic[T_co]):
     def result(self, timeout: Duration | None = None) -> T_co:
         """Raises TaskFailed if it did not succeed, or TimeoutError, after which it runs on."""
         ended = self._call.ended
-        try:
+        with cancelling_on_interrupt(self):
             if timeout is not None:
                 seconds = seconds_in(timeout)
                 if not recorded(f"wait/{self._work}", lambda: ended.wait(seconds)):
                     raise TimeoutError(f"{self._name} has not ended within {seconds:g} s")
             end = ended.get()
-        except KeyboardInterrupt:
-            if not self._call.request["spec"].get("detach"):
-                self.cancel()
-            raise
         if self._result is None:
             if "harvest" in end and not self._fetched:
                 self._fetch(end["harvest"])
@@ -77,7 +74,7 @@ class Handle(Generic[T_co]):
     async def _awaited(self) -> T_co:
         end = await self._call.ended.arrival()
         parts = [part for part in end.get("outcome", {}).values() if isinstance(part, dict)]
-        if any("blob" in part for part in parts):
+        if "harvest" in end or any("blob" in part for part in parts):
             return await in_thread(self.result)
         return self.result()
 
@@ -123,3 +120,15 @@ class Handle(Generic[T_co]):
                 f"{conflicts[0]} has changed here since {self._name} was sent, and was left alone",
                 f"get the task's own with `byway fetch {match['task']} --out NEW_FOLDER`",
             )
+
+
+@contextmanager
+def cancelling_on_interrupt(*handles: Handle[object]) -> Iterator[None]:
+    """Ctrl-C stops the tasks that are being waited for, unless they are detached."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        for handle in handles:
+            if not handle._call.request["spec"].get("detach"):
+                handle.cancel()
+        raise

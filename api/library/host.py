@@ -6,6 +6,7 @@ with it, and the next call gets a new one.
 
 from __future__ import annotations
 
+import errno
 import inspect
 import json
 import logging
@@ -26,7 +27,7 @@ from byway.library.failures import account_of
 from byway.library.leaks import Baseline
 from byway.library.loading import Refusal, load_arguments, load_task
 from byway.library.loops import loop_of, run_async
-from byway.library.stopping import cancellable
+from byway.library.stopping import cancellable, uncancellable
 from byway.library.tasks import Remote
 from byway.protocol.errors import EXIT_REFUSED, EXIT_SIGNAL_BASE
 from byway.protocol.frames import Deframer
@@ -41,6 +42,8 @@ LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 def serve(descriptor: int) -> NoReturn:
     line = socket.socket(fileno=descriptor)
     line.set_inheritable(False)
+    # `multiprocessing` ends its processes with TERM, which is no cancel of theirs.
+    os.register_at_fork(after_in_child=uncancellable)
     host: Host | None = None
     while order := _receive(line):
         host = host or Host(order["call"])
@@ -155,5 +158,7 @@ def _save(path: str, payload: bytes) -> None:
             with open(path, "wb") as file:
                 file.write(payload)
             return
-        except OSError:
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
             time.sleep(FULL_DISK_RETRY_SECONDS)

@@ -5,7 +5,7 @@ import queue
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from byway.library.handles import Handle
+from byway.library.handles import Handle, cancelling_on_interrupt
 from byway.library.memory import recorded
 from byway.protocol.cells import FACT
 
@@ -39,13 +39,9 @@ def join(*handles: Handle[T]) -> tuple[T, ...]: ...
 def join(*handles: Handle[Any]) -> tuple[Any, ...]:
     """All results, in order. Every task ends first, and then the leftmost failure is raised."""
     _check("join", handles)
-    try:
+    with cancelling_on_interrupt(*handles):
         for handle in handles:
             handle._call.ended.wait()
-    except KeyboardInterrupt:
-        for handle in handles:
-            handle.cancel()
-        raise
     return tuple(handle.result() for handle in handles)
 
 
@@ -76,7 +72,8 @@ def first(*handles: Handle[T], cancel: bool = True) -> T:
         index = race()
         return works[index], works[:index].count(works[index])
 
-    work, copy = recorded(f"{FACT}race/{entrants}", decide)
+    with cancelling_on_interrupt(*handles):
+        work, copy = recorded(f"{FACT}race/{entrants}", decide)
     winner = [handle for handle in handles if handle._work == work][copy]
     for handle in handles if cancel else ():
         if handle is not winner:

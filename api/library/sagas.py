@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from byway.library import memory
+from byway.library.code import locate
 from byway.library.context import current
 from byway.library.errors import TaskFailed
 from byway.library.failures import account_of
@@ -46,6 +47,9 @@ class Saga:
         """Run the task `do`, and give its result. To take it back, `undo` gets that result."""
         if not (isinstance(do, Remote) and isinstance(undo, Remote)):
             raise TypeError("a saga's step takes two tasks: one that does, and one that undoes")
+        # A compensation that cannot start must come to light before there is anything to undo.
+        locate(undo.function)
+        undo._encode((None,), {})
         if self._given_up and len(self._steps) >= self._given_up[0]:
             raise self._earlier_failure()
         work = f"{do.function.__name__[:NAME_CHARS_MAX]}/{do._encode(args, kwargs)[2][:12]}"

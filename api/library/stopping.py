@@ -30,6 +30,12 @@ def cancellable() -> AbstractContextManager[None]:
     return _on_term(_raise, instead_of=(signal.SIG_DFL,))
 
 
+def uncancellable() -> None:
+    """TERM kills again."""
+    if signal.getsignal(signal.SIGTERM) is _raise:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 @contextmanager
 def shielded() -> Iterator[None]:
     """A TERM that comes within is raised afterwards. The KILL still comes when it is due."""

@@ -189,6 +189,29 @@ def test_an_interpreter_is_reused_unless_a_call_may_have_harmed_it(node, python)
     assert not node.processes("sleep 86400")
 
 
+def test_a_task_may_use_a_process_pool_and_fails_if_it_uses_up_its_descriptors(node, python):
+    definitions = """
+    import multiprocessing, resource
+    def stall() -> None:
+        open("begun", "w").close()
+        time.sleep(600)
+    @byway.task
+    def pooled() -> None:
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply_async(stall)
+            while not os.path.exists("begun"):
+                time.sleep(0.02)
+    @byway.task
+    def leak() -> None:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        while True:
+            os.open(os.devnull, os.O_RDONLY)
+    """
+    main = "print(repr(pooled.delegate().output()))" + REPORT.format("leak.delegate()")
+    said, failure = python(node, definitions, main)
+    assert said == "''" and failure.startswith("failed|") and "Too many open files" in failure
+
+
 def test_warm_processes_end_with_their_daemon(node, python):
     main = "print(pid.delegate().result())"
     [pid] = python(node, "@byway.task\ndef pid() -> int:\n    return os.getpid()", main)

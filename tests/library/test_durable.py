@@ -1,5 +1,8 @@
 """What a Python task remembers across attempts, hosts and `resume`."""
 
+import pytest
+
+import byway
 from lab import wait_until
 
 MARK = """
@@ -140,6 +143,15 @@ def trip(then: str) -> None:
 """
 BOOKED = ["book flight", "book hotel", "book car"]
 REFUNDED = ["refund car", "refund hotel", "refund flight"]
+
+
+def test_a_step_is_refused_if_its_compensation_could_not_start():
+    def local(result):
+        pass
+
+    for undo, why in (local, "at the top of a module"), (with_marks, "missing a required argument"):
+        with pytest.raises(TypeError, match=why), byway.saga() as saga:
+            saga.step(byway.task(wait_until), byway.task(undo), None)
 
 
 def test_a_cancelled_saga_rolls_back_and_a_resume_books_again(host, python, tmp_path):

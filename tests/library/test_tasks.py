@@ -282,6 +282,25 @@ def test_a_run_whose_program_is_stopped(node, program, tmp_path, how):
     wait_until(lambda: list(states(node).values()) == ends[how])
 
 
+def test_ctrl_c_cancels_what_is_waited_for_unless_it_is_detached(node, python):
+    main = """
+    import signal
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for wait in byway.join, byway.first:
+        handles = [byway.command(["sleep", "600"], detach=it) for it in (False, True)]
+        attached, detached = (handle.id for handle in handles)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 1)
+            wait(*handles)
+        except KeyboardInterrupt:
+            handles[0].output()
+            print(attached, detached)
+    """
+    pairs = [line.split() for line in python(node, "", main)]
+    ended = {task["id"]: task["state"] == "cancelled" for task in node.json("byway", "ps", "--all")}
+    assert [[ended[task] for task in pair] for pair in pairs] == [[True, False]] * 2
+
+
 def test_a_script_that_does_not_wait_still_hands_its_task_over(node, program, tmp_path):
     gate = tmp_path / "gate"
     node.run([*program(node, WAIT, "wait.delegate(sys.argv[1])"), gate])
