@@ -5,6 +5,7 @@ An attempt goes to a second worker only on proof that the first never began it.
 
 import errno
 import logging
+import math
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -42,6 +43,7 @@ class Job:
     worker: WorkerHandle | None = None
     heard: Notice | None = None
     reusable: bool = True  # Whether its worker is.
+    ended_by: float = math.inf
     stop: trio.Event = field(default_factory=trio.Event)
     retired: trio.Event = field(default_factory=trio.Event)
     preparing: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -74,6 +76,7 @@ class Runner:
         self._attempts_by_pid: dict[int, str] = {}
         self._surveyed = trio.Event()
         self._marker_damaged = False
+        self._began = engine.clock.now()
 
     def start(self, start: Start) -> None:
         job = Job(start, attempt_id(start.definition.id, start.number))
@@ -128,6 +131,8 @@ class Runner:
         self._marker_damaged |= worker.damaged
         if heard and (job := self._jobs.get(heard["attempt"])) and job.start.recovered:
             job.worker, job.heard, job.reusable = worker, heard, False
+            if "exit" in heard:  # It has heard of nothing that this life has decided.
+                job.ended_by = self._began
             if worker.alive:
                 self._attempts_by_pid[worker.pid] = job.id
             return
@@ -142,7 +147,7 @@ class Runner:
             outcome = Outcome(State.REFUSED, reason=error.message, hint=error.hint)
         except (OSError, RecursionError) as error:
             outcome = await self._write_off(job, error)
-        self._engine.post(Exited(job.id, outcome))
+        self._engine.post(Exited(job.id, outcome, job.ended_by))
         await job.retired.wait()
         del self._jobs[job.id]
         self._bells.ring(job.start.definition.id)
@@ -201,6 +206,7 @@ class Runner:
             if job.heard or worker.damaged:
                 return await self._conclude(job, ended)
             worker.dismiss()
+            job.ended_by = math.inf
         raise BywayError(f"workers on {self._engine.life.name} keep dying", f"see {self._home.log}")
 
     def _too_late(self, job: Job) -> Outcome | None:
@@ -252,6 +258,7 @@ class Runner:
                     if "exit" not in heard:
                         self._bells.ring(job.start.definition.id)
             nursery.cancel_scope.cancel()
+        job.ended_by = min(job.ended_by, self._engine.clock.now())
         self._attempts_by_pid.pop(worker.pid, None)
         return job.heard.get("exit") if job.heard else None
 

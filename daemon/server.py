@@ -39,6 +39,7 @@ class Client:
     user: str
     _line: Line
     _payloads: trio.MemoryReceiveChannel[bytes]
+    gone: bool = False  # Its request was cancelled because it hung up, and not by our shutdown.
 
     async def send(self, reply: Reply) -> None:
         await self._line.send(encode(reply))
@@ -114,6 +115,7 @@ async def _converse(connection: trio.socket.SocketType, service: Service) -> Non
                 await sender.send(payload)
         except Malformed as error:
             problem = error
+        client.gone = True
         nursery.cancel_scope.cancel()
     if problem:
         with trio.move_on_after(1):

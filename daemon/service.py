@@ -203,7 +203,8 @@ class Service:
             try:
                 return await self._call(call, Heard)
             except trio.Cancelled:
-                self._engine.post(Left(call.nonce))
+                if client.gone:
+                    self._engine.post(Left(call.nonce))
                 raise
 
     def _setting(self, attempt: str | None) -> Setting:

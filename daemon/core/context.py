@@ -25,6 +25,7 @@ class Context:
         self.trigger: Record | None = None  # What is being handled, and so causes what is written.
         self.alive: dict[str, Member] = {}  # Peers with a live link.
         self.silent_since = dict.fromkeys(self.tables.members.open, now)
+        self.awake_since = now  # When this node started, or woke from suspend.
         self.settled = Counter[str]()  # Tasks in this life, by their final state.
         self.revoked: set[str] = set()  # Peers that are gone for good. Their rows keep their names.
         self._life = life

@@ -1,5 +1,6 @@
 """What goes into the core, and what comes out of it."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -85,6 +86,7 @@ class Exited(Struct):
 
     attempt: str
     outcome: Outcome
+    ended_by: float = math.inf  # On the node's clock. A stop from then on came too late to matter.
 
 
 class Collected(Struct):

@@ -147,7 +147,7 @@ class Executor:
         task = attempt.definition
         stop = Stop(run=task.run, task=task.id, attempt=attempt.number, reason=outcome.reason)
         attempt.heard = self._context.write(stop, attempt.accepted, *causes).id
-        attempt.stopping = outcome
+        attempt.stopping, attempt.stopping_at = outcome, self._context.now
         self._attempts.put(attempt.id, attempt, is_open=True)
         self._context.emit(Signal(attempt.id))
         # Its children get their grace period alongside its own, unless a retry may need them.
@@ -179,6 +179,7 @@ class Executor:
         task, outcome = attempt.definition, event.outcome
         # A parent whose children were stopped under it has not done its job, whatever it says.
         cut_short = attempt.has_children and outcome.state is not State.LOST
+        cut_short &= attempt.stopping_at < event.ended_by
         if (stopping := attempt.stopping) and (outcome.state is State.CANCELLED or cut_short):
             outcome = replace(outcome, state=stopping.state, reason=stopping.reason)
         attempt.outcome = outcome

@@ -131,6 +131,7 @@ class Node:
         if now - context.now > SUSPEND_SECONDS:
             # Peers that we could not have heard are not to blame for their silence.
             context.silent_since = dict.fromkeys(context.silent_since, now)
+            context.awake_since = now
         context.now, context.wall = now, wall
         self._settle_down()
         for event in batch:

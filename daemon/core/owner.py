@@ -31,6 +31,7 @@ from byway.protocol.tasks import Outcome, State, Task
 from byway.protocol.text import format_duration
 
 STOP_PATIENCE_SECONDS = 30.0  # After the grace period, for a live executor to confirm a stop.
+RELINK_SECONDS = 5.0  # After this node starts or wakes, for its links to open.
 
 
 class Owner:
@@ -295,10 +296,12 @@ class Owner:
         spec, name = task.definition.spec, self._context.name_of(current.node)
         if not self._context.reachable(current.node):
             since = self._context.silent_since[current.node]
+            relinked = self._context.awake_since + RELINK_SECONDS
             if task.stopping:
-                return since, f"{name} is unreachable, and will stop it when it is back"
+                return relinked, f"{name} is unreachable, and will stop it when it is back"
             silence = lost_after(spec)
-            return since + silence, f"{name} was unreachable for {format_duration(silence)}"
+            due = max(since + silence, relinked)
+            return due, f"{name} was unreachable for {format_duration(silence)}"
         if task.stopping and task.phase is not Phase.COLLECTING:
             due = task.stopping_at + spec.grace + STOP_PATIENCE_SECONDS
             return due, f"{name} has not confirmed that it stopped"

@@ -101,6 +101,7 @@ class Hosted(Struct, omit_defaults=True):
     has_children: bool = False
     unfinished_children: int = 0
     stopping: Outcome | None = None
+    stopping_at: float = 0.0
     outcome: Outcome | None = None
 
     @property

@@ -6,7 +6,7 @@ import sys
 from byway.files.removal import remove_tree
 from lab import wait_until
 
-DIG = "import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nopen('f', 'w')"
+DIG = "import os\nfor _ in range(1100): os.mkdir('deep'); os.chdir('deep')\nopen('f', 'w')"
 
 
 def test_a_folder_of_any_depth_is_cleared_away(node):

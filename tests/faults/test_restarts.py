@@ -3,6 +3,7 @@
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ import byway.daemon.main
 from byway.protocol.errors import EXIT_LOST
 from byway.protocol.versions import RELEASE
 from lab import wait_until
+
+DEADLINE_SECONDS = 12  # Ample for a task to start and end on a busy machine.
 
 
 def numbers(first, last):
@@ -187,3 +190,28 @@ def test_a_result_that_was_delivered_survives_a_power_cut_of_both_hosts(lan, sta
     birch.power_off()
     reboot(ash)
     assert ending(ash, task) == delivered == (0, b"a\n" + numbers(1, 50000))
+
+
+def test_an_owner_that_was_down_takes_a_timely_result_and_loses_no_healthy_task(lan, stage):
+    ash, _ = lan.cluster(2, slots=4)
+    healthy = ash.detach("--on", "birch", "--lost-after", "0s", "work", "healthy")
+    script = "delegate --on $BYWAY_NODE -- true; work $BYWAY_NODE"
+    listener = ash.detach("--on", "ash", "byway", "listen", "news", "--count", 1)
+    stage.reached("healthy")
+    timely = {
+        name: ash.detach(
+            "--on", name, "--deadline", f"{DEADLINE_SECONDS}s", "--", "sh", "-c", script
+        )
+        for name in ("ash", "birch")
+    }
+    passed = time.monotonic() + DEADLINE_SECONDS
+    stage.reached(*timely)
+    ash.down()
+    stage.open(*timely)
+    wait_until(lambda: time.monotonic() > passed, "the deadlines to pass")
+    ash.up()
+    stage.open("healthy")
+    for name, task in (*timely.items(), ("healthy", healthy)):
+        assert ending(ash, task) == (0, f"{name}\n".encode())
+    ash.byway("say", "news", "back", "--to", listener)
+    assert ending(ash, listener) == (0, b"back\n")

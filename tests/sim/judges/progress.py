@@ -4,6 +4,7 @@ While one node stays down, a task may wait for that node only if it is the task'
 attempt or counts a limit above it.
 """
 
+from byway.daemon.core.owner import RELINK_SECONDS
 from byway.protocol.records import Shelf
 from sim.judges.facts import Broken
 
@@ -64,7 +65,8 @@ class Progress:
             if any(t.owner is down for t in task.line() if t is task or t.spec.max_tasks):
                 return True
             if self._offered_to.get(task.match.task) is down:
-                patient = self._world.agenda.now < facts.calm_from + task.lost_after
+                patience = max(task.lost_after, RELINK_SECONDS)
+                patient = self._world.agenda.now < facts.calm_from + patience
                 if patient or task.match.task not in self._answered:
                     return patient
         if task.spec.batch:
