@@ -8,7 +8,7 @@ from byway.graph.speeches import Path
 from byway.protocol.cells import FACT, STEP_BEGUN, STEP_DONE, TIMER
 from byway.protocol.facts import facts_of
 from byway.protocol.ids import work_digest
-from byway.protocol.messages import Accept, Plant, Recall, Remember, Result
+from byway.protocol.messages import Accept, Plant, Recall, Remember, Result, Submit
 from byway.protocol.policy import decide
 from byway.protocol.records import Settle, decode_body
 from byway.protocol.tasks import Cell, Data, Outcome, Seed, State, Task
@@ -46,6 +46,7 @@ class Remains:
         self._clocks: dict[str, float] = {**dict(graph.select(latest)), here: now}
         for task in graph.tasks():
             self._add_part(task)
+        self._undos = self._undos_asked()
         for record in graph.records("plant", "accept", "result", "settle", "remember", "recall"):
             if not record.inferred:
                 self._add_record(record)
@@ -71,6 +72,18 @@ class Remains:
             self._digests[task.id] = work_digest(definition.spec)
         else:
             part.defined = False
+
+    def _undos_asked(self) -> dict[str, dict[str, int]]:
+        """By parent: its `--undoes` children, and the latest attempt to ask for each."""
+        undos = {p.id for p in self.parts.values() if p.undoes and p.state is not State.REFUSED}
+        asked: dict[str, dict[str, int]] = {}
+        for record in self._graph.records("submit") if undos else ():
+            if record.task in undos and not record.inferred:
+                submit = decode_body(record.raw)
+                assert isinstance(submit, Submit)
+                latest = asked.setdefault(submit.definition.parent or "", {})
+                latest[submit.task] = max(submit.parent_attempt, latest.get(submit.task, 0))
+        return asked
 
     def _add_record(self, record: RecordRow) -> None:
         body = decode_body(record.raw)
@@ -112,6 +125,8 @@ class Remains:
             node = self.parts[path].node or ""
         elif (path, "") in self.seeds:
             return
+        elif any(asked < body.attempt for asked in self._undos.get(body.task, {}).values()):
+            return  # It went on as if an earlier attempt had undone nothing.
         else:
             node = self._sender(record)
         origin = body.seed.origin if isinstance(body, Settle) and body.seed else record.task

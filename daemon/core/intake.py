@@ -50,6 +50,10 @@ class Intake:
             )
             self._post.send(node, refuse)
             return
+        parent = self._tasks.open.get(submit.definition.parent or "")
+        if parent and parent.definition.spec.retries and submit.definition.spec.undoes:
+            parent.undos[submit.task] = submit.parent_attempt
+            self._tasks.put(parent.definition.id, parent, is_open=True)
         asker = Asker(node, submit.nonce, submit.parent_attempt)
         if existing:
             self._owner.attach(existing, asker)

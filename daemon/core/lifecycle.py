@@ -1,8 +1,12 @@
 """The rules of an owned task, as data and pure functions."""
 
+from msgspec.structs import replace
+
 from byway.daemon.core.rows import Owned, Phase
+from byway.daemon.core.tables import Table
 from byway.protocol import limits
-from byway.protocol.tasks import Outcome, Spec, State
+from byway.protocol.ids import short
+from byway.protocol.tasks import NO_DATA, Outcome, Spec, State
 
 BACK_OFF_SECONDS_FIRST = 1.0
 BACK_OFF_SECONDS_MAX = 60.0
@@ -31,6 +35,18 @@ def deserves_retry(task: Owned, outcome: Outcome) -> bool:
     spec = task.definition.spec
     allowed = len(task.tries) <= spec.retries and not task.stopping
     return allowed and outcome.state in RETRIED[spec.retry_on]
+
+
+def unless_undone(task: Owned, outcome: Outcome, tasks: Table[Owned]) -> Outcome:
+    """A success is false if its attempt was replayed past a rollback, without asking for that."""
+    for child, attempt in task.undos.items() if outcome.state is State.SUCCEEDED else ():
+        undo = tasks.get(child) if attempt < len(task.tries) else None
+        if undo and state_of(undo) is not State.REFUSED:
+            key = undo.definition.spec.undoes
+            reason = f"attempt {attempt} undid {key!r}, and the last one went on as if it had not"
+            hint = f"use `byway resume {short(task.definition.run)}`, which does undone work afresh"
+            return replace(outcome, state=State.FAILED, reason=reason, hint=hint, value=NO_DATA)
+    return outcome
 
 
 def back_off(task: Owned, outcome: Outcome) -> float:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from byway.daemon.core.context import Context, earliest
 from byway.daemon.core.endings import Endings, ended_as
 from byway.daemon.core.events import Collected, Follow, Unfollow
-from byway.daemon.core.lifecycle import NEXT, back_off, deserves_retry, lost_after
+from byway.daemon.core.lifecycle import NEXT, back_off, deserves_retry, lost_after, unless_undone
 from byway.daemon.core.market import Market
 from byway.daemon.core.placement import Need, impossible, suits
 from byway.daemon.core.post import Post
@@ -347,7 +347,7 @@ class Owner:
             outcome = replace(stopping, reason=f"{stopping.reason}; {outcome.reason}")
         elif stopping and outcome.state is State.CANCELLED:
             outcome = replace(outcome, state=stopping.state, reason=stopping.reason)
-        self.settle(task, outcome)
+        self.settle(task, unless_undone(task, outcome, self._tasks))
         if not heard:
             self._announce(task, outcome)
 

@@ -66,6 +66,7 @@ class Owned(Struct, omit_defaults=True):
     askers: list[Asker] = []
     tries: list[Try] = []
     has_children: bool = False
+    undos: dict[str, int] = {}  # Its `--undoes` children, and the latest attempt to ask for each.
     stopping: Outcome | None = None  # What it will settle as, unless it finishes first.
     stopping_at: float = 0.0
     outcome: Outcome | None = None

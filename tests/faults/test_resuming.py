@@ -112,3 +112,17 @@ def test_what_was_undone_is_done_again(node, stage):
     stage.open("pay")
     node.byway("resume", run)
     assert stage.marks == {"build": 1, "book": 3, "note": 3, "pay": 3, "unbook": 2, "unnote": 2}
+
+
+def test_a_retry_cannot_succeed_on_undone_work_but_may_repeat_the_rollback(node, stage):
+    script = """delegate --key pay -- mark pay$0
+        is-open shipping$0 || { delegate --undoes pay -- mark refund$0; }
+        [ $BYWAY_ATTEMPT = 2 ] || is-open resume || { touch "$1/open-shipping"; exit 1; }"""
+    options = ["--retries", 2, "--", "sh", "-c", script]
+    other_way = node.detach(*options, "B", node.cwd)
+    assert ending(node, other_way)[0] == 0
+    failed = node.delegate(*options, "", stage.folder, check=False)
+    assert failed.returncode == EXIT_REFUSED and b"attempt 1 undid 'pay'" in failed.stderr
+    stage.open("resume")
+    node.byway("resume", "last")
+    assert stage.marks == {"pay": 2, "refund": 1, "payB": 1, "refundB": 1}

@@ -48,6 +48,12 @@ class Story:
         """The batch of which it is an item, if any."""
         return self.parent if self.parent and self.parent.spec.batch else None
 
+    @property
+    def overruled(self):
+        """Whether it failed only because a retry succeeded after an earlier attempt's undo."""
+        undid = any(w.stopped and w.program.trap for w in self.workers)
+        return undid and (self.outcome.state, self.outcome.exit_code) == ("failed", 0)
+
     def line(self):
         """Itself, and then each task above it."""
         task = self

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from byway.protocol.records import Shelf
 from byway.protocol.tasks import State
 from sim.judges.facts import Broken
@@ -76,6 +78,8 @@ class Once:
     def on_settled(self, task):
         outcome = task.outcome
         if outcome.state in (State.SUCCEEDED, State.FAILED) and not task.spec.batch:
+            if task.overruled:
+                outcome = replace(outcome, state=State.SUCCEEDED, reason="", hint="")
             if outcome not in self._exits[task.match.task]:
                 raise Broken(1, f"{task} {outcome.state}, but none of its attempts did")
         elif outcome.state is State.REFUSED and task.workers and self._whole(task.match.run):

@@ -173,6 +173,6 @@ class Stopping:
         if state is State.CANCELLED and not given_up:
             raise Broken(5, f"{task} was cancelled for no reason")
         last = max((worker.number for worker in task.workers), default=0)
-        retryable = spec.retry_on != "lost" and not spec.batch
+        retryable = spec.retry_on != "lost" and not (spec.batch or task.overruled)
         if state is State.FAILED and retryable and last <= spec.retries:
             raise Broken(1, f"{task} failed for good with retries left")
