@@ -5,8 +5,9 @@ from byway.daemon.core.lifecycle import state_of
 from byway.daemon.core.node import Node
 from byway.daemon.core.rows import Hosted, Owned, Phase, Try
 from byway.daemon.core.rules import fired_key
+from byway.protocol.cells import STEP_BEGUN, STEP_DONE
 from byway.protocol.codec import encode
-from byway.protocol.ids import gate_id, short
+from byway.protocol.ids import child_id, gate_id, short
 from byway.protocol.limits import CHUNK_BYTES
 from byway.protocol.queries import (
     AttemptReport,
@@ -121,8 +122,27 @@ def verdict_of(task: Owned, outcome: Outcome, node: Node) -> Verdict:
     verdict = Verdict(outcome.status, report, remark, outcome.hint)
     if spec.batch and outcome.exit_code:
         verdict.status = outcome.exit_code  # However it was stopped.
+    if not remark and _undoes_nothing(task.definition, node.context):
+        verdict.remark = f"--undoes {spec.undoes!r} is the key of no sibling or step"
+        verdict.hint = "check its spelling, or `byway resume` cannot tell what was undone"
     verdict.harvest = harvest_of(task, outcome)
     return verdict
+
+
+def _undoes_nothing(task: Task, context: Context) -> bool:
+    """A child's owner also has its siblings, and its parent's cells."""
+    tables, parent, key = context.tables, task.parent, task.spec.undoes
+    if not (key and parent):
+        return False
+    sibling = child_id(parent, key)
+    seeds = (f"{sibling}/{task.order}/", f"{parent}/{task.order}/{STEP_DONE}{key}")
+    cells = (f"{parent}/{STEP_BEGUN}{key}", f"{parent}/{STEP_DONE}{key}")
+    known = [
+        tables.tasks.get(sibling),
+        *map(tables.cells.get, cells),
+        *map(tables.seeds.get, seeds),
+    ]
+    return not any(known)
 
 
 def harvest_of(task: Owned, outcome: Outcome) -> Harvest | None:

@@ -34,13 +34,13 @@ class Remains:
         self.seeds: dict[tuple[Path, str], Seed] = {}  # By path and cell.
         self.holders: dict[str, set[str]] = {}  # The nodes that have had each blob.
         self.steps_begun: set[tuple[Path, str]] = set()  # Those with no recorded end.
+        self.steps_ended: set[tuple[Path, str]] = set()
         self.fetched: dict[Path, Data] = {}  # By the root or its items, however they ended.
         self._graph = graph
         self._root = root
         self._checked: set[str] = set()  # Their Results count only if their owners settled so.
         self._paths: dict[str, Path] = {}
         self._digests: dict[str, str] = {}
-        self._steps_ended: set[tuple[Path, str]] = set()
         # Clocks differ, so on another node only the time up to its last record is sure to be past.
         latest = "SELECT node_id, max(time) FROM records WHERE NOT inferred GROUP BY node_id"
         self._clocks: dict[str, float] = {**dict(graph.select(latest)), here: now}
@@ -50,7 +50,7 @@ class Remains:
         for record in graph.records("plant", "accept", "result", "settle", "remember", "recall"):
             if not record.inferred:
                 self._add_record(record)
-        self.steps_begun -= self._steps_ended
+        self.steps_begun -= self.steps_ended
 
     def _add_part(self, task: TaskRow) -> None:
         definition = task.defined()
@@ -140,7 +140,7 @@ class Remains:
         if body.key.startswith(STEP_BEGUN):
             self.steps_begun.add((path, body.key.removeprefix(STEP_BEGUN)))
         elif body.key.startswith(STEP_DONE) and value.outcome:
-            self._steps_ended.add((path, body.key.removeprefix(STEP_DONE)))
+            self.steps_ended.add((path, body.key.removeprefix(STEP_DONE)))
             self._note_holders(value.outcome, record)
             # A step whose Remember got no answer has still been done.
             answered = isinstance(body, Recall)

@@ -103,6 +103,7 @@ def plan_resume(
     doubts = [gap.detail for gap in graph.gaps]
     if any(not part.state.final for part in remains.parts.values()):
         doubts.append("some of its tasks are not known to have ended")
+    doubts += _stray_undos(remains, done)
     successor = resumed_id(graph.run)
     return Plan(
         run=graph.run,
@@ -166,6 +167,22 @@ def _undone(remains: Remains) -> tuple[set[Path], set[tuple[Path, str]]]:
             subtrees |= {path, (*path[:-1], part.undoes)}
             steps.add((path[:-1], STEP_DONE + part.undoes))
     return subtrees, steps
+
+
+def _stray_undos(remains: Remains, done: set[Path]) -> Iterator[str]:
+    """If its key is misspelt, what an undoing took back would be reused."""
+    steps = remains.steps_begun | remains.steps_ended
+    for path, part in remains.parts.items():
+        parent, key = path[:-1], part.undoes
+        if key and (path, "") in remains.seeds and not _within(parent, done):
+            sibling = (*parent, key) in remains.parts or ((*parent, key), "") in remains.seeds
+            if not (
+                sibling or (parent, key) in steps or (parent, STEP_DONE + key) in remains.seeds
+            ):
+                yield (
+                    f"{_part_name(part)} undid {key!r}, which is no sibling's or step's key; "
+                    "name what it took back with --redo, or that is reused"
+                )
 
 
 def _might_repeat(graph: Graph, remains: Remains, done: set[Path]) -> Iterator[str]:

@@ -126,3 +126,12 @@ def test_a_retry_cannot_succeed_on_undone_work_but_may_repeat_the_rollback(node,
     stage.open("resume")
     node.byway("resume", "last")
     assert stage.marks == {"pay": 2, "refund": 1, "payB": 1, "refundB": 1}
+
+
+def test_an_undo_that_names_nothing_is_remarked_on_and_makes_resume_ask(node):
+    script = """delegate --key pay -- true; byway step book -- true
+        for key in pay book pya; do delegate --undoes $key -- true; done; exit 1"""
+    said = node.delegate("--", "sh", "-c", script, check=False).stderr
+    assert said.count(b"no sibling") == 1 and b"'pya'" in said
+    asked = node.byway("resume", "last", check=False).stderr
+    assert asked.count(b"no sibling") == 1 and b"'pya'" in asked and b"--force" in asked
