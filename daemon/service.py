@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -34,6 +34,7 @@ from byway.protocol.queries import (
     Output,
     Pull,
     ReadBlob,
+    ReadItems,
     ReadOutput,
     SetSecret,
 )
@@ -81,7 +82,8 @@ class Service:
                 await Pipeline(client, self._cluster, submit).serve(request)
                 return
             case requests.Watch():
-                reply = await self._watch(client, request)
+                with self._awaiting(client, request.match.task) if request.wait else nullcontext():
+                    reply = await self._watch(client, request)
             case requests.Cancel():
                 reply = await self._cancel(client, request)
             case requests.Keep():
@@ -113,6 +115,9 @@ class Service:
                 raise BywayError("a task may not change secrets", "do that outside any task")
             case requests.Ask(query=Collect()) if self._caller(client):
                 raise BywayError("a task may not run gc", "run `byway gc` outside any task")
+            case requests.Ask(query=ReadItems(task)):
+                with self._awaiting(client, task):
+                    reply = await self._cluster.relay(request.node, request.query)
             case requests.Ask():
                 reply = await self._cluster.relay(request.node, request.query)
             case Chunk():
@@ -146,6 +151,9 @@ class Service:
         """The node that will commit a request must have its blobs first."""
         if blobs and not self._engine.node.context.tables.tickets.get(call.nonce):
             owner, me = self._desk.owner_of(call, owner_name), self._cluster.me
+            if call.caller and owner != me and owner not in self._cluster.alive:
+                with self._napping(call.caller):
+                    await self._cluster.wait_for(owner)
             for data in blobs:
                 if self._handed.get((owner, data), -math.inf) < trio.current_time():
                     await self._cluster.ask(owner, Pull(data, [me, owner]), Done)
@@ -191,6 +199,13 @@ class Service:
             yield
         finally:
             self._engine.post(Napping(key, asleep=False))
+
+    def _awaiting(self, client: Client, task: str) -> AbstractContextManager[None]:
+        """A task that waits for one that is not its child may hold the slot that this needs."""
+        caller = self._caller(client)
+        if caller and not self._desk.asked_for(caller, task):
+            return self._napping(caller)
+        return nullcontext()
 
     async def _nap(self, client: Client) -> Reply:
         with self._napping(self._caller(client)):

@@ -172,6 +172,7 @@ class Desk:
         key = spec.key or self._counted(parent, work_digest(spec))
         task = child_task(above, spec, key, keeper_of(above, context.me.id))
         task.origins = list(dict.fromkeys([*task.origins, context.me.name]))
+        context.tables.counts.put(f"{parent.id}/child/{task.id}", 1, run=task.run)
         if not above.depth and not parent.has_children and above.owner != context.me.id:
             context.tables.roots.put(above.run, above)
         inherited = context.remainder(parent.deadline)
@@ -186,6 +187,10 @@ class Desk:
             deadline=earliest(inherited, spec.deadline),
         )
         self._tickets.forward(call, parent, task.owner, submit)
+
+    def asked_for(self, attempt: str, task: str) -> bool:
+        """If so, the attempt lends its slots for as long as that task is open."""
+        return bool(self._context.tables.counts.get(f"{attempt}/child/{task}"))
 
     def _count(self, attempt: Hosted, what: str) -> int:
         return self._context.tables.count(f"{attempt.id}/{what}", attempt.definition.run)

@@ -67,3 +67,12 @@ def test_what_a_task_leaves_behind_is_gone_when_it_ends(node):
     script = "setsid sh -c 'trap \"\" TERM; touch on; exec sleep 601' & until [ -e on ]; do :; done"
     node.delegate("--cwd", ".", "--grace", "100ms", "--", "sh", "-c", script)
     assert not node.processes("sleep 601")
+
+
+@pytest.mark.slots(1)
+@pytest.mark.parametrize("flags", ["", "--each"])
+def test_a_task_that_waits_for_its_sibling_lends_its_slot(node, flags):
+    script = f"""
+        a=$(echo 1 | delegate --detach {flags} -- sh -c 'byway listen go --count 1; delegate true')
+        delegate -- sh -c "byway say go on; byway wait $a" """
+    assert node.delegate("--", "sh", "-c", script).stdout == b"on\n"

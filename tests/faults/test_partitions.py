@@ -115,3 +115,15 @@ def test_with_another_owner_the_submitter_may_be_switched_off(lan, stage):
     stage.open("off")
     assert ending(birch, task) == (0, b"0\n1048576\n")
     assert states(birch, task) == {"root": "succeeded", "wc -c": "succeeded"}
+
+
+def test_a_task_with_blobs_for_its_dead_owner_lends_its_slot(lan, stage):
+    ash, birch = lan.cluster(2, slots=1)
+    script = "byway step big -- sh -c 'work step; head -c 100000 /dev/zero' | wc -c"
+    task = ash.detach("--on", "birch", "--retries", 1, "--", "sh", "-c", script)
+    stage.reached("step")
+    ash.down()
+    stage.open("step")
+    birch.delegate("--on", "birch", "--", "true")
+    ash.up()
+    assert ash.byway("wait", task).stdout == b"100005\n"
