@@ -18,6 +18,7 @@ from byway.client.session import Session
 from byway.files.home import find_home
 from byway.protocol import errors
 from byway.protocol.errors import BywayError
+from byway.protocol.ids import without_folders
 from byway.protocol.limits import CHUNK_BYTES, TEXT_CHARS_MAX
 from byway.protocol.masking import SECRETS_VARIABLE, Mask
 
@@ -61,7 +62,8 @@ def step(options: Namespace) -> int:
             f"a step needs a key of up to {TEXT_CHARS_MAX} characters and a command", hint
         )
     session = _session()
-    digest = hashlib.sha256(b"\0".join(map(os.fsencode, argv))).hexdigest()
+    command = without_folders(b"\0".join(map(os.fsencode, argv)), [os.getenv("BYWAY_TASK", "")])
+    digest = hashlib.sha256(command).hexdigest()
     earlier = cells.begin_step(session, key, digest, repeatable=options.repeatable)
     if earlier == cells.CUT_OFF:
         remark(

@@ -7,7 +7,7 @@ from byway.graph.model import Graph, RecordRow, TaskRow
 from byway.graph.speeches import Path
 from byway.protocol.cells import FACT, STEP_BEGUN, STEP_DONE, TIMER
 from byway.protocol.facts import facts_of
-from byway.protocol.ids import work_digest
+from byway.protocol.ids import task_digest
 from byway.protocol.messages import Accept, Plant, Recall, Remember, Result, Submit
 from byway.protocol.policy import decide
 from byway.protocol.records import Settle, decode_body
@@ -69,7 +69,7 @@ class Remains:
             rules = decide(definition.spec.policies, facts_of(definition))
             if any(rule.then == "check" for rule in rules):
                 self._checked.add(task.id)
-            self._digests[task.id] = work_digest(definition.spec)
+            self._digests[task.id] = task_digest(definition)
         else:
             part.defined = False
 

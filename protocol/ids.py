@@ -4,13 +4,17 @@ Replay finds finished work by these hashes, so what goes into them must never ch
 """
 
 import hashlib
+import re
+from collections.abc import Sequence
 from typing import Protocol
 
 from byway.protocol.codec import encode
-from byway.protocol.tasks import Spec
+from byway.protocol.tasks import Spec, Task
 
 ID_CHARS = 24
 SHORT_ID_CHARS = 8
+
+_ATTEMPT_FOLDER = re.compile(rb"/work/([0-9a-f]{24})\.\d+")
 
 
 def _digest(*parts: object) -> str:
@@ -41,14 +45,31 @@ def resumed_id(run: str) -> str:
     return _digest("resume", run)
 
 
-def work_digest(spec: Spec) -> str:
-    """Names the work asked for. Unused parts are left out, so that new ones can be added."""
+def without_folders(word: bytes, tasks: Sequence[str]) -> bytes:
+    """These tasks' folders have new names in each attempt and run, but stand for the same."""
+
+    def placeholder(found: re.Match[bytes]) -> bytes:
+        task = found[1].decode()
+        return b"\0%d\0" % tasks.index(task) if task in tasks else found[0]
+
+    return _ATTEMPT_FOLDER.sub(placeholder, word)
+
+
+def task_digest(task: Task) -> str:
+    return work_digest(task.spec, [ancestor.task for ancestor in task.ancestors])
+
+
+def work_digest(spec: Spec, above: Sequence[str] = ()) -> str:
+    """Names the work asked for, below these tasks from the root down.
+
+    Unused parts are left out, so that new ones can be added.
+    """
     call = spec.function
     parts = {
-        "argv": not call and spec.argv,
+        "argv": not call and [without_folders(word, above) for word in spec.argv],
         "batch": spec.batch and (spec.batch.over, spec.batch.first),
-        "cwd": spec.cwd,
-        "env": sorted(spec.env.items()),
+        "cwd": without_folders(spec.cwd, above),
+        "env": sorted((name, without_folders(value, above)) for name, value in spec.env.items()),
         "fetch": spec.fetch,
         "files": [tree.blob for tree in spec.files],
         "function": call and (call.module, call.name, call.digest, call.code.blob, call.python),

@@ -169,7 +169,8 @@ class Desk:
                 f"task {short(above.id)} is being stopped: {parent.stopping.reason}",
                 "from now on only `--undoes` children may start",
             )
-        key = spec.key or self._counted(parent, work_digest(spec))
+        line = [*(ancestor.task for ancestor in above.ancestors), above.id]
+        key = spec.key or self._counted(parent, work_digest(spec, line))
         task = child_task(above, spec, key, keeper_of(above, context.me.id))
         task.origins = list(dict.fromkeys([*task.origins, context.me.name]))
         context.tables.counts.put(f"{parent.id}/child/{task.id}", 1, run=task.run)

@@ -12,7 +12,7 @@ from byway.daemon.core.owner import Owner
 from byway.daemon.core.placement import Need, impossible
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Asker, Owned, Phase
-from byway.protocol.ids import short, work_digest
+from byway.protocol.ids import short, task_digest
 from byway.protocol.messages import Charge, Charged, Refuse, Submit
 from byway.protocol.queries import Tally
 from byway.protocol.tasks import Outcome, Quota, Seed, State, Task
@@ -67,7 +67,7 @@ class Intake:
         if task.parent and (reason := self._cells.superseded(task.parent, submit.parent_attempt)):
             return _refused(reason)
         if existing:
-            if work_digest(existing.definition.spec) == work_digest(task.spec):
+            if task_digest(existing.definition) == task_digest(task):
                 return None
             return _refused(
                 f"the key {task.key!r} already stands for other work, task {short(task.id)}",
@@ -76,7 +76,7 @@ class Intake:
         if reason := self._context.collected(task.run):
             return _refused(reason, "its work is not repeated; use a new --key")
         seed = self._cells.seed(task.id, task.order)
-        if seed and seed.value.digest != work_digest(task.spec):
+        if seed and seed.value.digest != task_digest(task):
             return _refused(
                 f"the key {task.key!r} stood for other work in the run being resumed",
                 f"use a new --key, or resume with `--redo {short(seed.origin)}`",
@@ -131,7 +131,7 @@ class Intake:
     def _seed(self, task: Task) -> Seed | None:
         """A batch is reused item by item, and its `--key` may now stand for other work."""
         seed = None if task.spec.batch else self._cells.seed(task.id, task.order)
-        return seed if seed and seed.value.digest == work_digest(task.spec) else None
+        return seed if seed and seed.value.digest == task_digest(task) else None
 
     def _beyond_reach(self, task: Task) -> Outcome | None:
         if task.levels < 1:

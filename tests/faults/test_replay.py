@@ -183,3 +183,15 @@ def test_a_once_only_parent_that_is_lost_takes_its_children_along(node, stage):
     worker_of(node, "/gate parent").kill()
     stage.cleared(node)
     assert [task["state"] for task in whole(node, run)] == ["lost", "cancelled"]
+
+
+def test_naming_its_own_folders_does_not_make_a_request_new_work(node, stage):
+    script = """set -e
+        delegate --cwd . --env "T=$TMPDIR" -- mark plain "$PWD/x"
+        delegate --key k -- mark keyed "$PWD/x"
+        byway step s -- mark step "$TMPDIR/x"
+        mark end; is-open end"""
+    node.delegate("--retries", 1, "--", "sh", "-c", script, check=False)
+    stage.open("end")
+    node.byway("resume", "last")
+    assert stage.marks == {"plain": 1, "keyed": 1, "step": 1, "end": 3}
