@@ -2,12 +2,14 @@
 
 import os
 
+import trio
+
 from byway.daemon.bells import SETTLED, Bells
 from byway.daemon.core.batches import end_key, item_key
 from byway.daemon.core.events import Attending, Delivered
 from byway.daemon.core.rows import Listed, Owned
 from byway.daemon.engine import Engine
-from byway.daemon.reports import describe, harvest_of, verdict_of
+from byway.daemon.reports import describe, harvest_of, holdup, verdict_of
 from byway.daemon.runner import Runner
 from byway.daemon.workspace import spool_path
 from byway.files.blobs import Blobs, read_piece
@@ -33,6 +35,7 @@ from byway.protocol.records import Shelf
 from byway.protocol.tasks import NO_DATA, Outcome
 
 ITEMS_PER_PAGE_MAX = 256
+HOLDUP_CHECK_SECONDS = 2.0  # Time and lost links ring no bell.
 
 decode_owned = Decoder[Owned](Owned)
 _decode_listed = Decoder[Listed](Listed)
@@ -63,6 +66,8 @@ class Outputs:
         await self._engine.call(Delivered(os.urandom(12).hex(), task))
 
     async def read_output(self, query: ReadOutput) -> Output:
+        """A holdup is told at once if it is new or the reader does not wait, and else repeated."""
+        known: str | None = None
         while True:
             task = self._owned(query.task)
             if task.definition.spec.batch and query.cursor.attempt:
@@ -70,9 +75,14 @@ class Outputs:
             output = self._output_after(task, query.cursor)
             if output.verdict and query.wait:
                 await self._note_delivery(query.task)
-            if not (output.idle and query.wait):
+            if not output.idle:
                 return output
-            await self._bells.wait(query.task)
+            output.remark, output.idle = holdup(task, self._engine.node), not query.wait
+            if output.idle or (output.remark and known not in (None, output.remark)):
+                return output
+            with trio.move_on_after(HOLDUP_CHECK_SECONDS) as quiet:
+                await self._bells.wait(query.task)
+            known = "" if quiet.cancelled_caught else output.remark
 
     async def read_end(self, query: ReadEnd) -> End:
         if query.attending:

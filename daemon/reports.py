@@ -3,6 +3,7 @@
 from byway.daemon.core.context import Context
 from byway.daemon.core.lifecycle import state_of
 from byway.daemon.core.node import Node
+from byway.daemon.core.placement import LANE, SLOTS
 from byway.daemon.core.rows import Hosted, Owned, Phase, Try
 from byway.daemon.core.rules import fired_key
 from byway.protocol.cells import STEP_BEGUN, STEP_DONE
@@ -23,6 +24,7 @@ from byway.protocol.tasks import Outcome, State, Task
 from byway.protocol.text import clip, format_duration
 
 COMMAND_CHARS_MAX = 4096  # The journal has the rest.
+QUIET_SECONDS = 5.0  # A shorter wait is not worth a remark.
 
 
 def _time(wall: float | None) -> str | None:
@@ -105,6 +107,24 @@ def _waiting_for(task: Owned, node: Node) -> str:
     if task.phase is Phase.BACKING_OFF:
         return f"retrying in {format_duration(max(0.0, task.retry_at - context.now))}"
     return f"waiting for {node.market.shortage(task.definition)}"
+
+
+def holdup(task: Owned, node: Node) -> str:
+    """What a client that waits for the task should be told by now, if anything."""
+    context = node.context
+    if task.current:
+        waited = context.now - context.silent_since.get(task.current.node, context.now)
+    elif task.phase in (Phase.QUEUED, Phase.CHARGING):
+        waited = min(context.wall - task.submitted, context.now - context.awake_since)
+    else:
+        return ""
+    if waited < QUIET_SECONDS or task.stopping:
+        return ""
+    if task.phase is Phase.QUEUED:
+        shortages = node.market.shortage(task.definition).split(", or ")
+        if SLOTS in shortages or LANE in shortages:
+            return ""  # It is merely in a queue.
+    return _waiting_for(task, node)
 
 
 def describe(outcome: Outcome) -> str:

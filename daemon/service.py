@@ -16,6 +16,7 @@ from byway.daemon.dock import Dock
 from byway.daemon.engine import Engine
 from byway.daemon.office import Office
 from byway.daemon.pipeline import Pipeline
+from byway.daemon.reports import QUIET_SECONDS
 from byway.daemon.runner import Runner
 from byway.daemon.server import Client
 from byway.daemon.workspace import Workspaces
@@ -29,6 +30,7 @@ from byway.protocol.messages import Admit, Heard, Noted, Recall, Refuse
 from byway.protocol.queries import (
     Chunk,
     Collect,
+    Cursor,
     Done,
     Match,
     Output,
@@ -43,7 +45,7 @@ from byway.protocol.tasks import Data
 from byway.protocol.validation import check_spec
 
 T = TypeVar("T")
-QUIET_SECONDS = 5.0  # An owner that is away for less is not worth a remark.
+NO_OUTPUT = Cursor(0, 1 << 62, 1 << 62)  # For a reader that wants only to know how a task stands.
 HANDED_SECONDS = 1.0  # Calls in a row share their code, and `gc` spares a blob for far longer.
 HANDED_REMEMBERED_MAX = 1024
 
@@ -234,8 +236,21 @@ class Service:
     async def _watch(self, client: Client, request: requests.Watch) -> Output:
         """Sends all but the last Output, and waits out any absence of the owner."""
         match, cursor = request.match, request.cursor
+        told: set[str] = set()
+
+        async def tell(output: Output) -> None:
+            output.remark = "" if output.remark in told else output.remark
+            told.add(output.remark)
+            await client.send(output)
+
+        glanced = not request.wait
         while True:
             try:
+                if not glanced:
+                    query = ReadOutput(match.task, NO_OUTPUT, wait=False)
+                    glanced = True
+                    if remark := (await self._cluster.ask(match.owner, query, Output)).remark:
+                        await tell(Output(cursor, remark=remark))
                 query = ReadOutput(match.task, cursor, request.wait)
                 output = await self._cluster.ask(match.owner, query, Output)
             except Unreachable:
@@ -253,7 +268,7 @@ class Service:
             if output.verdict or output.idle:
                 return output
             cursor = output.cursor
-            await client.send(output)
+            await tell(output)
 
 
 def _answer_in(response: Respond, expected: type[T]) -> T:

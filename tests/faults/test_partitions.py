@@ -1,9 +1,12 @@
 """Hosts that cannot be reached: executors, owners, and the one that submitted the work."""
 
+import select
+
 from faults.looking import attempts, ending, finish, running, states, tasks, whole
 
 from byway.protocol.errors import EXIT_LOST
 from lab import wait_until
+from lab.waiting import PATIENCE_SECONDS
 
 
 def test_a_once_only_task_that_is_cut_off_appends_one_line_and_its_result_arrives(lan, stage):
@@ -127,3 +130,19 @@ def test_a_task_with_blobs_for_its_dead_owner_lends_its_slot(lan, stage):
     birch.delegate("--on", "birch", "--", "true")
     ash.up()
     assert ash.byway("wait", task).stdout == b"100005\n"
+
+
+def test_clients_are_told_once_that_they_wait_for_a_dead_node(lan, stage):
+    ash, birch = lan.cluster(2)
+    running = ash.spawn(["delegate", "--on", "birch", "work", "a"])
+    stage.reached("a")
+    birch.down()
+    wait_until(lambda: not ash.sees(birch))
+    queued = ash.spawn(["delegate", "--on", "birch", "true"])
+    for client, said in (running, b"birch, which is unreachable"), (queued, b"to come back"):
+        assert select.select([client.stderr], [], [], PATIENCE_SECONDS)[0]
+        assert said in client.stderr.readline()
+    assert b"to come back" in ash.byway("logs", "last").stderr
+    birch.up()
+    stage.open("a")
+    assert [client.communicate()[1] for client in (running, queued)] == [b"", b""]
