@@ -100,7 +100,7 @@ def _waiting_for(task: Owned, node: Node) -> str:
     if task.definition.spec.scope:
         return ""
     if tally := task.tally:
-        more = "" if tally.sealed else "; waiting for more"
+        more = "" if tally.sealed else "; waiting for more, or for `byway cancel`"
         return (
             f"{tally.ended} of {tally.fed} items ended, {tally.unsuccessful} unsuccessfully{more}"
         )

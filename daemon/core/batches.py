@@ -188,6 +188,10 @@ class Batches:
             if item and item.phase is Phase.QUEUED and away >= ABSENCE_SECONDS:
                 reason = f"{name} is off, unreachable or drained"
                 self._owner.settle(item, Outcome(State.REFUSED, reason=reason))
+            elif item and item.phase is Phase.OFFERED and away >= ABSENCE_SECONDS:
+                gone = item.tries[-1].node in context.silent_since
+                if gone and item.definition.spec.lost_after is None:
+                    self._owner.abandon(item, f"{name} went silent as it was offered this")
         context.timers.set(self._call_roll, task_id, context.now + 1)
 
 

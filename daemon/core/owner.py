@@ -62,7 +62,7 @@ class Owner:
             task.stopping = outcome
             self._endings.announce(ended_as(task.definition, outcome), task.last)
             if task.current:
-                self._abandon(task, "its attempt is not accounted for")
+                self.abandon(task, "its attempt is not accounted for")
             else:
                 self.settle(task, outcome)
 
@@ -205,7 +205,7 @@ class Owner:
         if task and task.phase is Phase.COLLECTING and len(task.tries) == event.number:
             assert task.tries[-1].outcome
             if event.problem:
-                self._abandon(task, event.problem)
+                self.abandon(task, event.problem)
             else:
                 self._end_attempt(task, task.tries[-1].outcome, heard=True)
 
@@ -223,7 +223,7 @@ class Owner:
     def on_peer_lost(self, peer: str, fate: str) -> None:
         for task in [task for task in self._away.values() if task.tries[-1].node == peer]:
             task.tries[-1].envelope = 0  # The numbering starts again.
-            self._abandon(task, f"{self._context.name_of(peer)} {fate}")
+            self.abandon(task, f"{self._context.name_of(peer)} {fate}")
 
     def refuse_stranded(self, tasks: list[Owned]) -> None:
         """Settle those that are queued for a revoked node, since no other would suit."""
@@ -247,7 +247,7 @@ class Owner:
         if task.current:
             due, reason = self._patience(task, task.current)
             if due is not None and due <= now:
-                self._abandon(task, reason)
+                self.abandon(task, reason)
                 return
         elif task.phase is Phase.SPREADING and spec.scope:
             self._context.timers.set(self.review_scope, task_id, now)
@@ -307,7 +307,7 @@ class Owner:
             return due, f"{name} has not confirmed that it stopped"
         return None, ""
 
-    def _abandon(self, task: Owned, reason: str) -> None:
+    def abandon(self, task: Owned, reason: str) -> None:
         definition, current = task.definition, task.tries[-1]
         run, number = definition.run, current.number
         if current.outcome:

@@ -1,0 +1,23 @@
+"""`--all` and a member that dies at the worst moment, staged in the simulator's world."""
+
+from byway.daemon.core.events import Called, PeerDown
+from byway.protocol.requests import Delegate
+from byway.protocol.tasks import Batch, Spec
+
+
+def test_all_does_not_wait_long_for_a_member_that_never_answers_its_offer(world):
+    ash, birch, _ = world.machines.values()
+    node, nonce = ash.daemon.node, "a" * 24
+    request = Delegate(nonce, Spec([b"true"], batch=Batch("nodes")))
+
+    def run(seconds, *events):
+        node.handle(events, node.context.now, node.context.wall)
+        for _ in range(seconds):
+            node.handle([], node.context.now + 1, node.context.wall + 1)
+        return {
+            task.definition.spec.on: task.phase for task in node.context.tables.tasks.open.values()
+        }
+
+    assert run(1, Called(nonce, request, "user", None))["birch"] == "offered"
+    assert "birch" in run(8, PeerDown(birch.id))
+    assert "birch" not in run(3)
