@@ -32,7 +32,8 @@ class UnknownId(BywayError):
 
     def __init__(self, text: str, unreached: list[str]) -> None:
         unseen = f" on the nodes that answered (not {', '.join(unreached)})" if unreached else ""
-        super().__init__(f"no task has the id {text!r}{unseen}", "see `byway ps --all`")
+        hint = "see `byway ps --all`; `byway gc` may have taken it"
+        super().__init__(f"no task has the id {text!r}{unseen}", hint)
         self.unreached = unreached
 
 

@@ -190,3 +190,11 @@ def test_a_detached_child_does_not_outlive_a_cancel(node, stage, parent):
     node.byway("cancel", run)
     stage.cleared(node)
     assert whole(node, run)[1]["state"] == "cancelled"
+
+
+def test_a_steps_command_gets_its_grace_period(node, stage):
+    script = 'trap "sleep .3; echo cleaning; mark cleaned; exit 1" TERM; sleep 600 & mark on; wait'
+    task = node.detach("--", "byway", "step", "s", "--", "sh", "-c", script)
+    stage.reached("on")
+    node.byway("cancel", task)
+    assert (ending(node, task), stage.marks["cleaned"]) == ((EXIT_REFUSED, b"cleaning\n"), 1)
