@@ -199,6 +199,7 @@ class Node:
         self._owner.on_peer_lost(peer, fate)
         self._intake.on_peer_lost(peer, fate)
         self._executor.on_peer_lost(peer, fate)
+        self._bus.void(peer)
         self._tickets.void(f"{self.context.name_of(peer)} {fate}", owner=peer)
 
     def _on_revoked(self, node: str) -> None:
