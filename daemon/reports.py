@@ -112,6 +112,8 @@ def _waiting_for(task: Owned, node: Node) -> str:
 def holdup(task: Owned, node: Node) -> str:
     """What a client that waits for the task should be told by now, if anything."""
     context = node.context
+    if task.phase is Phase.HELD:
+        return _waiting_for(task, node)
     if task.current:
         waited = context.now - context.silent_since.get(task.current.node, context.now)
     elif task.phase in (Phase.QUEUED, Phase.CHARGING):

@@ -1,12 +1,14 @@
 import base64
 import os
 import random
+import select
 import subprocess
 import sys
 
 import pytest
 
 from lab import wait_until
+from lab.waiting import PATIENCE_SECONDS
 
 
 def test_output_arrives_byte_for_byte_and_apart(node):
@@ -179,3 +181,11 @@ def test_delegate_loads_nothing_heavy(node):
     assert "msgpack" in added
     heavy = {"trio", "asyncio", "ssl", "sqlite3", "rich", "anthropic"}
     assert not added & (heavy | {"msgspec", "argparse", "typing", "socket", "re", "json"})
+
+
+def test_a_held_task_says_how_to_approve_it_once(node):
+    client = node.spawn(["delegate", "--ask", "It costs money.", "--", "echo", "done"])
+    assert select.select([client.stderr], [], [], PATIENCE_SECONDS)[0]
+    assert b"`byway approve " in client.stderr.readline()
+    node.byway("approve", node.json("byway", "approvals")[0]["id"])
+    assert client.communicate() == (b"done\n", b"")

@@ -7,13 +7,13 @@ from byway.protocol.tasks import Batch, Spec
 
 def test_all_does_not_wait_long_for_a_member_that_never_answers_its_offer(world):
     ash, birch, _ = world.machines.values()
-    node, nonce = ash.daemon.node, "a" * 24
+    node, backlog, nonce = ash.daemon.node, ash.daemon.backlog, "a" * 24
     request = Delegate(nonce, Spec([b"true"], batch=Batch("nodes")))
 
     def run(seconds, *events):
-        node.handle(events, node.context.now, node.context.wall)
+        backlog.add(node.handle(events, node.context.now, node.context.wall))
         for _ in range(seconds):
-            node.handle([], node.context.now + 1, node.context.wall + 1)
+            backlog.add(node.handle([], node.context.now + 1, node.context.wall + 1))
         return {
             task.definition.spec.on: task.phase for task in node.context.tables.tasks.open.values()
         }
