@@ -11,8 +11,6 @@ from byway.cli.examples import EXAMPLES
 from byway.cli.gather import make_parser
 from byway.cli.main import build_parser
 
-EXAMPLES_OPTIONAL = {"gc", "doctor", "revoke", "authority", "drain", "undrain", "service", "relay"}
-
 
 def with_all_below(parser):
     yield parser
@@ -51,8 +49,6 @@ def parse(program, *arguments):
 @pytest.mark.parametrize("name", HELPS)
 def test_help_ends_with_examples_that_parse(name):
     examples = re.split(r"\n[Ee]xamples:\n", HELPS[name])[1:]
-    if not examples and EXAMPLES_OPTIONAL.intersection(name.split()[1:2]):
-        return
     assert examples, f"add examples of `{name}` to cli/examples.py"
     for example in examples[0].splitlines():
         commands = commands_in(example)
