@@ -78,7 +78,9 @@ def _other_lists(trail: Trail, task: TaskRow) -> Iterator[Finding]:
 def unread(trail: Trail) -> Iterator[Finding]:
     """A success that a client was waiting for, and that no client was given."""
     for task in trail.tasks.values():
-        if task.state is not State.SUCCEEDED or task.input is not None or task.reused is not None:
+        if task.state is not State.SUCCEEDED or task.reused is not None:
+            continue
+        if trail.last(task.id, "spawn"):  # An item or a checker, which its owner reads itself.
             continue
         settle = trail.last(task.id, "settle")
         if not settle or not trail.sees(settle.node) or trail.last(task.id, "deliver"):

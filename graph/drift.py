@@ -4,18 +4,37 @@ An absence counts only on a node whose records are all here. Elsewhere it is `Un
 never a finding.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from byway.graph import asking, stints, transit
+from byway.graph.expectations import own_expectations
 from byway.graph.findings import Finding, Unseen
 from byway.graph.model import Graph
 from byway.graph.trail import Trail
 
 __all__ = ["Drift", "Finding", "drift", "findings"]
 
-CHECKS = (stints.attempts, asking.diverged, asking.unread, transit.unreceived, transit.clocks)
+
+def reconciled(trail: Trail) -> Iterator[Finding]:
+    """What daemons found when they held their journals against the facts."""
+    for entry in trail.entries.values():
+        if entry.kind == "discrepancy":
+            found, node = entry.body, trail.names[entry.node]
+            detail = found.detail + (f"; repaired: {found.repair}" if found.repair else "")
+            yield Finding(found.what, entry.task, node, detail, [*entry.causes, entry.id])
+
+
+CHECKS = (
+    stints.attempts,
+    asking.diverged,
+    asking.unread,
+    transit.unreceived,
+    transit.clocks,
+    own_expectations,
+    reconciled,
+)
 
 
 class Drift(Struct):

@@ -95,9 +95,18 @@ def _ending(trail: Trail, task: TaskRow, stint: Stint) -> Iterator[Finding]:
     elif stint.abandon:
         detail = f"{node} says that {what} {outcome.state}, and {task.owner} that it was lost"
         yield found("disagreement", f"{detail}: {stint.abandon.body.reason}")
-    elif settle and (outcome.state is State.SUCCEEDED) != (task.state is State.SUCCEEDED):
+    elif settle and _contradicts(trail, task, outcome.state):
         detail = f"{node} says {outcome.state} of {what}, and {task.owner} says {task.state}"
         yield found("disagreement", detail)
+
+
+def _contradicts(trail: Trail, task: TaskRow, told: State) -> bool:
+    """A success need not count if a checker had yet to pass it."""
+    if told is not State.SUCCEEDED:
+        return task.state is State.SUCCEEDED
+    checkers = (c for c in trail.children.get(task.id, ()) if trail.last(c.id, "spawn"))
+    judged = trail.last(task.id, "reject") or any(checkers)
+    return task.state is not State.SUCCEEDED and not judged
 
 
 def _told(trail: Trail, stint: Stint) -> bool:

@@ -25,7 +25,8 @@ def unreceived(trail: Trail) -> Iterator[Finding]:
         receiver = trail.names[sent.peer]
         what = f"{trail.names[sent.node]} sent `{sent.kind}` to {receiver}"
         if not trail.sees(sent.peer):
-            if sent.kind not in ("ended", "supersede"):  # Those go to nodes that took no part.
+            # Those two also go to nodes that took no part.
+            if sent.kind not in ("ended", "supersede") and not _answered(trail, sent):
                 detail = f"{what}, and no answer was read"
                 yield Unseen("unreceived", sent.task, receiver, detail, cite(sent))
             continue
@@ -41,6 +42,11 @@ def unreceived(trail: Trail) -> Iterator[Finding]:
         else:
             continue
         yield Finding("unreceived", sent.task, receiver, detail, cite(sent, proof))
+
+
+def _answered(trail: Trail, sent: Entry) -> bool:
+    later = (entry for entry in reversed(trail.of(sent.task)) if entry.position > sent.position)
+    return any(entry.direction == "in" and entry.peer == sent.peer for entry in later)
 
 
 def _withdrawal(trail: Trail, sent: Entry) -> Entry | None:

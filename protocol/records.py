@@ -72,6 +72,14 @@ class Reject(About, kw_only=True):
     reason: str
 
 
+class Discrepancy(About, kw_only=True):
+    """A daemon held its journal against its processes, blobs or peers, and they differed."""
+
+    what: str  # The kind of finding that `drift` makes of it.
+    detail: str
+    repair: str = ""  # What was done about it, if anything was safe.
+
+
 class Settle(About, kw_only=True):
     """The owner decided the task's outcome, for good."""
 
@@ -90,6 +98,7 @@ Body = (
     | Spawn
     | Stop
     | Abandon
+    | Discrepancy
     | Settle
 )
 decode_body = Decoder[Body](Body)

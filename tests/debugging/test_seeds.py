@@ -1,12 +1,24 @@
-"""Where nothing went wrong there are no findings, however odd the work and whenever we look."""
+"""The simulator's runs, with all their odd work, gathered both under way and at rest."""
 
 from collections import Counter
 
 import pytest
 
+from byway.graph.diff import diff
 from byway.graph.drift import drift
+from byway.graph.failures import failures, is_failure
+from byway.graph.why import why
 
 MOMENTS = (1.3, 3.1, 5.2)
+
+
+def watched(world):
+    """Run it. Also gives the journals' lengths at each moment, and None for their ends."""
+    cuts = [None]
+    for moment in MOMENTS:
+        world.scope.later(moment, lambda: cuts.append(world.lengths()))
+    world.run()
+    return world, cuts
 
 
 @pytest.mark.parametrize("seeds", [200, pytest.param(4000, marks=pytest.mark.heavy)])
@@ -16,12 +28,25 @@ def test_fault_free_seeds_have_no_findings_under_way_or_at_rest(simulation, seed
     for seed in range(seeds):
         if not (world := simulation(seed)).fault_free:
             continue
-        cuts = [None]
-        for moment in MOMENTS:
-            world.scope.later(moment, lambda w=world, c=cuts: c.append(w.lengths()))
-        world.run()
+        world, cuts = watched(world)
         for trail in (trail for cut in cuts for trail in world.trails(lengths=cut)):
             found = drift(trail)
             assert (seed, found.findings, found.not_seen) == (seed, [], [])
             states.update(task.state for task in trail.tasks.values())
     assert {"queued", "running", "succeeded", "failed", "cancelled", "refused"} <= set(states)
+
+
+@pytest.mark.parametrize("seeds", [40, pytest.param(1000, marks=pytest.mark.heavy)])
+@pytest.mark.timeout(1800)
+def test_every_task_has_a_why_whatever_went_wrong_and_whoever_is_away(simulation, seeds):
+    for seed in range(seeds):
+        world, cuts = watched(simulation(seed))
+        views = [{"lengths": cut} for cut in cuts] + [{"without": [*world.machines.values()][:1]}]
+        for trail in (trail for view in views for trail in world.trails(**view)):
+            links = [link for task in trail.tasks.values() for link in why(trail, task)]
+            for cited in (*links, *drift(trail).findings):
+                assert trail.entries.keys() >= set(cited.evidence), seed
+            groups, consequences = failures(trail)
+            count = sum(map(is_failure, trail.tasks.values()))
+            assert sum(group.count for group in groups) + consequences == count, seed
+            assert diff(trail, trail).differences == [], seed

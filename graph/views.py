@@ -1,0 +1,66 @@
+"""The SQL views of a gathered file. Columns are only ever added, and they keep their meaning.
+
+They use nothing beyond SQLite's own functions, so any program that opens the file can read them.
+"""
+
+import sqlite3
+
+
+def _iso(column: str) -> str:
+    return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column}, 'unixepoch')"
+
+
+def _name(column: str) -> str:
+    return f"(SELECT name FROM nodes WHERE nodes.id = {column})"
+
+
+def _output(stream: str) -> str:
+    return f"""(SELECT text FROM outputs WHERE task = tasks.id AND stream = '{stream}'
+        AND attempt = (SELECT coalesce(max(number), 0) FROM attempts WHERE task = tasks.id))"""
+
+
+VIEWS = {
+    "paths": """
+        WITH RECURSIVE walk (id, path, depth) AS (
+            SELECT id, name, 0 FROM tasks WHERE parent IS NULL
+            UNION ALL
+            SELECT tasks.id, path || '/' || name, depth + 1 FROM tasks JOIN walk ON parent = walk.id
+        )
+        SELECT id, path, depth FROM walk""",
+    "results": f"""
+        SELECT id, parent, name, input, state, exit_code, reason, error, node, seconds,
+            (SELECT count(*) FROM attempts WHERE task = tasks.id) AS attempts,
+            {_iso("submitted")} AS submitted,
+            {_output("stdout")} AS stdout,
+            {_output("stderr")} AS stderr
+        FROM tasks""",
+    "events": f"""
+        SELECT position, id, {_iso("time")} AS time, {_name("node_id")} AS node, task, attempt,
+            kind, direction, {_name("peer_id")} AS peer, body
+        FROM records""",
+    "edges": """
+        SELECT cause.value AS cause, records.id AS effect
+        FROM records, json_each(causes) AS cause""",
+    "messages": f"""
+        WITH arrivals AS MATERIALIZED (
+            SELECT json_extract(causes, '$[0]') AS twin, id, time FROM records
+            WHERE direction = 'in' AND peer_id IS NOT NULL
+        )
+        SELECT records.id AS sent, arrivals.id AS received, kind, task, attempt,
+            {_name("node_id")} AS sender, {_name("peer_id")} AS receiver,
+            {_iso("records.time")} AS sent_at, {_iso("arrivals.time")} AS received_at
+        FROM records LEFT JOIN arrivals ON twin = records.id
+        WHERE direction = 'out' AND peer_id IS NOT NULL""",
+    "workloads": """
+        SELECT node, count(*) AS attempts, sum(state = 'succeeded') AS succeeded,
+            total(max(ended - started, 0)) AS seconds
+        FROM attempts GROUP BY node""",
+}
+
+
+def add_views(connection: sqlite3.Connection, *, temporary: bool = False) -> None:
+    """Those that it lacks. A file that cannot be written can still have temporary ones."""
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    for name, sql in VIEWS.items():
+        if name not in present:
+            connection.execute(f"CREATE {'TEMP ' * temporary}VIEW {name} AS {sql}")

@@ -1,0 +1,74 @@
+"""Each kind of finding, from a fault that is done to real daemons."""
+
+import json
+
+from lab import wait_until
+
+BLOCKED = 'echo $BYWAY_ATTEMPT >> "$0/began"; until [ -e "$0/go" ]; do sleep 0.05; done'
+
+
+def report(host, run):
+    done = host.byway("drift", run, "--json", check=False)
+    found = json.loads(done.stdout)
+    assert done.returncode == bool(found["findings"])
+    return found
+
+
+def details(host, run):
+    """By kind. All their evidence is in the graph."""
+    found = report(host, run)["findings"]
+    graph = host.json("gather", run, check=False)
+    records = {record["id"] for record in graph["records"]}
+    assert all(one["evidence"] and records.issuperset(one["evidence"]) for one in found)
+    return {one["kind"]: one["detail"] for one in found}
+
+
+def test_a_careless_script_and_a_killed_worker(node):
+    script = """
+        [ $BYWAY_ATTEMPT = 1 ] && { delegate -- echo plan a; exit 1; }
+        delegate -- echo plan b
+        delegate --fetch report.pdf -- true
+        delegate -- sh -c 'kill -9 $PPID; sleep 60'
+        delegate --name dear -- sh -c '
+            touch $0/began; until [ -e $0/go ]; do sleep 0.05; done' "$0" &
+        until [ -e "$0/began" ]; do sleep 0.05; done
+        kill -9 $!; wait; touch "$0/go"
+        while byway ps | grep -q ' dear'; do sleep 0.05; done
+        sleep 0.3
+    """
+    node.delegate("--name", "top", "--retries", 1, "--", "sh", "-c", script, node.cwd)
+    found = details(node, "last")
+    assert sorted(found) == ["diverged", "missing_files", "unended", "unread"]
+    assert "asked for `echo plan b` and 3 more, and not for `echo plan a`" in found["diverged"]
+    assert "report.pdf" in found["missing_files"]
+    assert found["unread"].startswith("nobody read its result, which took ")
+
+
+def test_a_partition_and_a_wrong_clock(lan):
+    ash, birch = hosts = lan.enrol(2)
+    birch.set_clock(-600)
+    for host in hosts:
+        host.up("--slots", 1)
+    lan.converge()
+    began = lan.shared / "began"
+    run = ash.detach("--on", "birch", "--lost-after", "0s", "--", "sh", "-c", BLOCKED, lan.shared)
+    wait_until(lambda: began.exists() and ash.json("byway", "ps")[0]["state"] == "running")
+    lan.cut(ash, birch)
+    assert ash.byway("wait", run, check=False).returncode == 122
+
+    alone = report(ash, run)
+    assert (alone["complete"], alone["findings"]) == (False, [])
+    assert [(one["kind"], one["node"]) for one in alone["not_seen"]] == [("unended", "birch")]
+
+    birch.gather(run, "-o", lan.shared / "birch.db", check=False)
+    ash.gather(run, "--from", lan.shared / "birch.db", "-o", "both.db")
+    found = details(ash, "both.db")
+    assert found["disagreement"] == "ash has given attempt 1 up, and birch still has it running"
+    assert found["clock"].startswith("the clock of birch is at least ")
+
+    (lan.shared / "go").touch()
+    wait_until(lambda: not birch.json("byway", "status")["running"])
+    lan.heal()
+    lan.converge()
+    wait_until(lambda: "late" in details(ash, run))
+    assert sorted(details(ash, run)) == ["clock", "late"]
