@@ -15,6 +15,7 @@ from byway.client.connection import Connection
 from byway.client.sending import sent_paths
 from byway.client.session import Session, new_nonce
 from byway.files.home import find_home
+from byway.files.rollback import replaceable
 from byway.files.scan import scan_folder
 from byway.files.trees import Snapshot, differences, read_entries
 from byway.files.unpack import restore
@@ -41,7 +42,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("id", metavar="ID", nargs="?", help="a task; otherwise the working folder")
     add_json(parser)
     parser = add_command(commands, "undo", undo, "put a checkpoint back in the working folder")
-    parser.add_argument("id", metavar="CHECKPOINT", help="its id, or the start of it")
+    parser.add_argument("id", metavar="CHECKPOINT", help="its id, the start of it, or `last`")
     parser.add_argument(
         "--force", action="store_true", help="even over other files, or in a whole home folder"
     )
@@ -58,12 +59,20 @@ class Place:
         task = self.setting.task
         self.of = task.task if task else folder_id(self.setting.node, self.folder)
 
-    def save(self, why: str, *, force: bool, keep: Collection[bytes] = ()) -> tuple[str, Snapshot]:
+    @property
+    def is_private(self) -> bool:
+        """Whether the folder was made for this attempt, and is thus named after it."""
+        name = os.path.basename(self.folder)
+        return bool(self.setting.task) and name.startswith(f"{self.of}.".encode())
+
+    def scan(self, *, force: bool, keep: Collection[bytes] = ()) -> Snapshot:
         keep = {*keep, *sent_paths(self.session, self.setting)}
-        snapshot = scan_folder(os.fsdecode(self.folder), keep=keep, force=force)
+        return scan_folder(os.fsdecode(self.folder), keep=keep, force=force)
+
+    def save(self, snapshot: Snapshot, why: str) -> str:
         saved = Checkpoint(new_nonce(), send_tree(self.session, snapshot), why)
         request(self.session, Save(saved.id, saved, self.folder), Noted)
-        return saved.id, snapshot
+        return saved.id
 
     def find(self, query: ReadCheckpoints) -> list[tuple[Checkpoint, RemoteBlobs]]:
         """From whichever node keeps them, with the way to their files."""
@@ -92,7 +101,8 @@ def checkpoint(options: Namespace) -> int:
     why = os.fsencode(options.why).decode(errors="replace")
     if not 0 < len(why) <= WHY_CHARS_MAX:
         raise BywayError(f"-m takes a reason of 1 to {WHY_CHARS_MAX} characters")
-    _print_id(Place().save(why, force=options.force)[0], options)
+    place = Place()
+    _print_id(place.save(place.scan(force=options.force), why), options)
     return 0
 
 
@@ -138,15 +148,24 @@ def history(options: Namespace) -> int:
     return 0
 
 
+def _named(place: Place, name: str) -> tuple[Checkpoint, RemoteBlobs]:
+    if (prefix := printable(name).strip().lower()) == "last":
+        found = place.find(ReadCheckpoints(of=place.of))[-1:]
+        missing = "this folder has no checkpoints"
+    else:
+        found = place.find(ReadCheckpoints(prefix=prefix)) if prefix else []
+        missing = f"no checkpoint has an id that starts {name!r}"
+    if not found:
+        raise BywayError(missing, "see `byway history`; gc takes those that have long been unused")
+    if len(found) > 1:
+        raise BywayError(f"several checkpoints have an id that starts {name!r}", "give more of it")
+    return found[0]
+
+
 def undo(options: Namespace) -> int:
     place = Place()
-    prefix = printable(options.id).strip().lower()
-    found = place.find(ReadCheckpoints(prefix=prefix)) if prefix else []
-    if len(found) != 1:
-        how_many = "several checkpoints have" if found else "no checkpoint has"
-        raise BywayError(f"{how_many} an id that starts {options.id!r}", "see `byway history`")
-    ((wanted, source),) = found
-    own = wanted.of == place.of or place.setting.task
+    wanted, source = _named(place, options.id)
+    own = wanted.of == place.of or place.is_private
     if not (own or options.force) and os.listdir(place.folder):
         raise BywayError(
             f"checkpoint {short(wanted.id)} is of another folder, and this one is not empty",
@@ -155,10 +174,12 @@ def undo(options: Namespace) -> int:
     entries = read_entries([wanted.tree], source)
     why = clip(f"before undo to {short(wanted.id)} ({wanted.why})", WHY_CHARS_MAX)
     # Whatever the undo would overwrite is saved first, even if it is ignored by now.
-    saved, current = place.save(why, force=options.force, keep=[entry.path for entry in entries])
+    current = place.scan(force=options.force, keep=[entry.path for entry in entries])
+    current = replaceable(current, place.folder, entries, source)
+    saved = place.save(current, why)
     blocked = restore(entries, source, os.fsdecode(place.folder), current.entries)
     for path in blocked:
-        remark(f"{printable(path)} was not put back: ignored files are in its way")
+        remark(f"{printable(path)} was left alone: it changed meanwhile, or holds ignored files")
     remark(f"back at {short(wanted.id)}; `byway undo {short(saved)}` reverses this")
     _print_id(saved, options)
     return EXIT_REFUSED if blocked else 0

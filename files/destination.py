@@ -1,5 +1,6 @@
 """A folder to write in. Each path is reached a name at a time, so no symlink is ever followed."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,10 @@ from byway.protocol.errors import BywayError
 from byway.protocol.trees import Entry, Kind, shown
 
 _FOLDER_FLAGS = os.O_PATH | os.O_DIRECTORY
+
+
+class Unwritable(BywayError):
+    """The fault lies with the place, so the same files can still be written elsewhere."""
 
 
 class Destination:
@@ -69,8 +74,18 @@ class Destination:
             with suppress(FileNotFoundError):
                 os.unlink(temporary, dir_fd=folder)
 
-    def remove(self, path: bytes, status: os.stat_result) -> None:
-        """A folder goes only if it is empty."""
+    def remove_unchanged(self, entry: Entry, seen: os.stat_result) -> bool:
+        """False if what is there is not this entry. A folder that is not empty just stays."""
+        if entry.kind == Kind.FOLDER:
+            unchanged = stat.S_ISDIR(seen.st_mode)
+        else:  # Reading it takes time, in which it may be written to.
+            same = self.describe(entry.path) == entry
+            unchanged = same and _version(self.status(entry.path)) == _version(seen)
+        if unchanged:
+            self._remove(entry.path, seen)
+        return unchanged
+
+    def _remove(self, path: bytes, status: os.stat_result) -> None:
         folder, name = self._reach(path)
         if not stat.S_ISDIR(status.st_mode):
             os.unlink(name, dir_fd=folder)
@@ -139,9 +154,19 @@ def writing_in(folder: str) -> Iterator[Destination]:
         raise _unwritable(folder, destination.latest if destination else b"", error) from error
 
 
-def _unwritable(folder: str, path: bytes, error: OSError) -> BywayError:
-    whole = os.path.join(os.fsencode(folder), path)
-    return BywayError(
+def check_folder(folder: str) -> None:
+    """Refuse now, and without making it, a folder that `writing_in` would fail in."""
+    nearest = folder
+    while not os.path.lexists(nearest) and nearest != ".":
+        nearest = os.path.dirname(nearest) or "."
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+        code = errno.EACCES if os.path.isdir(nearest) else errno.ENOTDIR
+        raise _unwritable(folder, b"", OSError(code, os.strerror(code)))
+
+
+def _unwritable(folder: str, path: bytes, error: OSError) -> Unwritable:
+    whole = os.path.join(os.fsencode(folder), path) if path else os.fsencode(folder)
+    return Unwritable(
         f"cannot write {shown(whole)}: {error.strerror or error}",
         "check that it is in a folder that you can write to, on a disk with room",
     )

@@ -8,13 +8,15 @@ import codecs
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from byway.files.trees import read_file
 from byway.protocol.errors import BywayError
 from byway.protocol.text import printable
 from byway.protocol.trees import parent_of, shown
+
+IGNORE_FILE = b".gitignore"
 
 
 def is_node_folder(folder: bytes) -> bool:
@@ -48,20 +50,20 @@ class _Pattern(NamedTuple):
     ignores: bool
     folders_only: bool
 
-    def matches(self, relative: str, path: bytes) -> bool:
+    def matches(self, relative: str, path: bytes, is_folder: bool | None) -> bool:
         match = self.regex.search(relative)
         # pathspec also matches what is below a matching folder, and marks that with a group.
         # Git does not: `!src` must not bring back `src/a.o`.
         if match is None or match.lastgroup:
             return False
-        return not self.folders_only or (os.path.isdir(path) and not os.path.islink(path))
+        if self.folders_only and is_folder is None:
+            return os.path.isdir(path) and not os.path.islink(path)
+        return not self.folders_only or bool(is_folder)
 
 
-def _read_patterns(path: bytes) -> list[_Pattern]:
-    """The strongest first. Like git, this passes over what it cannot read or understand."""
-    try:
-        content = b"".join(read_file(path))
-    except OSError:
+def _parse(content: bytes) -> list[_Pattern]:
+    """The strongest first. Like git, this passes over what it cannot understand."""
+    if not content:
         return []
     from pathspec import GitIgnoreSpec  # Slow to import, and seldom needed.
 
@@ -91,19 +93,33 @@ class Rules:
         """Those to leave out, of paths whose folders are not left out."""
         return {path for path in paths if self._matches(path)}
 
+    def would_ignore(self, files: list[bytes]) -> set[bytes]:
+        """Those to leave out, of files that need not be on disk, any more than their folders."""
+        return {
+            file
+            for file in files
+            if any(self._matches(path, is_folder=path != file) for path in upwards(file))
+        }
+
+    def _read(self, path: bytes) -> bytes:
+        try:
+            return b"".join(read_file(path))
+        except OSError:  # Git passes over it too.
+            return b""
+
     def covers(self, folder: bytes) -> bool:
         """Whether a pattern ignores this folder, or one above it."""
         return any(self._matches(path) for path in upwards(folder))
 
-    def _matches(self, path: bytes) -> bool:
+    def _matches(self, path: bytes, *, is_folder: bool | None = None) -> bool:
         for folder in upwards(os.path.dirname(path)):
             if not is_within(folder, self._top):
                 break
             if folder not in self._patterns:
-                self._patterns[folder] = _read_patterns(os.path.join(folder, b".gitignore"))
+                self._patterns[folder] = _parse(self._read(os.path.join(folder, IGNORE_FILE)))
             relative = os.fsdecode(path[len(folder) :].lstrip(b"/"))
             for pattern in self._patterns[folder]:
-                if pattern.matches(relative, path):
+                if pattern.matches(relative, path, is_folder):
                     return pattern.ignores
         return False
 
@@ -120,6 +136,9 @@ class _Repository(Rules):
 
     def ignored(self, paths: list[bytes]) -> set[bytes]:
         return self._matching([path for path in paths if path not in self._tracked])
+
+    def would_ignore(self, files: list[bytes]) -> set[bytes]:
+        return self.ignored(files)
 
     def covers(self, folder: bytes) -> bool:
         return folder != self._top and bool(self._matching([folder]))
@@ -152,6 +171,17 @@ class _Repository(Rules):
                 "see whether `git status` works there",
             )
         return done.stdout
+
+
+class RecordedRules(Rules):
+    """As they once were, from the content of each `.gitignore` by its path."""
+
+    def __init__(self, top: bytes, contents: Mapping[bytes, bytes]) -> None:
+        super().__init__(top)
+        self._contents = contents
+
+    def _read(self, path: bytes) -> bytes:
+        return self._contents.get(path, b"")
 
 
 def rules_of_repository(top: bytes) -> Rules:

@@ -50,11 +50,16 @@ def deliver(
 def restore(entries: list[Entry], source: Source, folder: str, current: list[Entry]) -> list[bytes]:
     """Make a folder that holds `current` hold `entries`. What is not in `current` is not touched.
 
-    Gives the paths that could not be put back because such a thing is in their way.
+    Gives the paths that were left: they have changed since `current`, or such a thing is there.
     """
     entries, current = list(checked(entries)), list(checked(current))
     kinds = {entry.path: entry.kind for entry in entries}
-    listed = {entry.path for entry in current}
+    saved = {entry.path: entry for entry in current}
+    left = set()
+
+    def may_replace(path: bytes, local: Entry | None, _: os.stat_result) -> bool:
+        return local is not None and local == saved.get(path)
+
     with writing_in(folder) as destination:
         for entry in current:
             status = destination.status(entry.path) if entry.kind == Kind.FOLDER else None
@@ -62,11 +67,11 @@ def restore(entries: list[Entry], source: Source, folder: str, current: list[Ent
                 destination.unlock(entry.path, status)
         for entry in reversed(current):
             status = destination.status(entry.path)
-            if status and (entry.path not in kinds or _kind(status) != kinds[entry.path]):
-                destination.remove(entry.path, status)
-        return _merge(
-            entries, source, destination, lambda path, *_: path in listed, folder_modes=True
-        )
+            unwanted = status and (entry.path not in kinds or _kind(status) != kinds[entry.path])
+            if status and unwanted and not destination.remove_unchanged(entry, status):
+                left.add(entry.path)
+        left.update(_merge(entries, source, destination, may_replace, folder_modes=True))
+    return sorted(left)
 
 
 def _merge(

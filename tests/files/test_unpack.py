@@ -167,6 +167,15 @@ def test_restoring_leaves_git_and_ignored_files_alone(disk, blobs, tree):
 def test_restoring_does_not_follow_a_symlink_that_replaced_a_folder(disk, blobs, tree):
     elsewhere = disk.make("elsewhere", {"a": "mine", "b": "mine"})
     folder, before = disk.make("work", {"d": elsewhere}), disk.read(elsewhere)
-    restore(tree({"d/a": "then"}), blobs, str(folder), tree({"d/a": "", "d/b": ""}))
-    assert disk.read(elsewhere) == before
-    assert (folder / "d/a").read_text() == "then"
+    left = restore(tree({"d/a": "then"}), blobs, str(folder), tree({"d/a": "", "d/b": ""}))
+    assert left == [b"d"] and disk.read(elsewhere) == before
+
+
+def test_restoring_leaves_what_was_edited_after_the_scan(disk, blobs, tree):
+    folder = disk.make("work", dict.fromkeys(["edited", "d/extra", "plain", "gone"], "v2"))
+    saved = scan_folder(str(folder)).entries
+    disk.make("work", {"edited": "v3", "d/extra": "v3"})
+    left = restore(tree({"edited": "v1", "plain": "v1"}), blobs, str(folder), saved)
+    assert left == [b"d/extra", b"edited"]
+    texts = {name: (folder / name).read_text() for name in disk.read(folder) if name != "d"}
+    assert texts == {"edited": "v3", "d/extra": "v3", "plain": "v1"}
