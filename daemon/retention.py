@@ -6,8 +6,8 @@ A run that has ended here may go on elsewhere, so none is chosen until the peers
 import heapq
 import time
 from collections import Counter
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 import trio
 
@@ -19,9 +19,11 @@ from byway.files.home import Home
 from byway.journal.inventory import Inventory, Run
 from byway.protocol.errors import BywayError
 from byway.protocol.queries import RUNS_ASKED_MAX, Activities, Activity, ReadActivity
+from byway.protocol.records import Shelf
 from byway.protocol.tasks import Data
 
 ANSWER_SECONDS = 60.0  # A slower peer counts as away.
+HISTORY_QUIET_SECONDS = 86400.0  # A folder's checkpoints may be the only copy of undone work.
 
 
 @dataclass
@@ -75,6 +77,17 @@ class Scales:
         return sum(size_of(self._blobs.path(data)) for data in blobs)
 
 
+def _histories(inventory: Inventory, runs: list[Run]) -> set[str]:
+    """Slow. Those that are a folder's checkpoints, and have no task."""
+    return {
+        run.id
+        for run in runs
+        if inventory.row(Shelf.CHECKPOINTS, f"{run.id}/1")
+        and not inventory.row(Shelf.TASKS, run.id)
+        and not inventory.rows_starting(Shelf.ATTEMPTS, run.id, 1)
+    }
+
+
 async def choose(
     home: Home, inventory: Inventory, cluster: Cluster, rules: Rules, idle: list[Setup], busy: int
 ) -> Choice:
@@ -88,14 +101,23 @@ async def choose(
     def idle_for(item: Run | Setup) -> float:
         return max(0.0, now - (item.time if isinstance(item, Run) else item.used))
 
-    live: list[Run | Setup] = [run for run in runs if run.id]
-    items = heapq.merge(live, idle, key=idle_for, reverse=True)
-    due = (item for item in items if rules.is_due(idle_for(item), scales.excess))
+    histories: set[str] = set()
+    if scales.excess > 0:
+        histories = await trio.to_thread.run_sync(_histories, inventory, runs)
+    patient = replace(rules, quiet=HISTORY_QUIET_SECONDS)
+
+    def is_due(item: Run | Setup) -> bool:
+        is_history = isinstance(item, Run) and item.id in histories
+        return (patient if is_history else rules).is_due(idle_for(item), scales.excess)
+
+    live: list[Run | Setup] = [run for run in runs if run.id and run.id not in histories]
+    last = (run for run in runs if run.id in histories)
+    due = filter(is_due, chain(heapq.merge(live, idle, key=idle_for, reverse=True), last))
     while batch := list(islice(due, RUNS_ASKED_MAX)):
         survey = Survey(cluster)
         await survey.take([item.id for item in batch if isinstance(item, Run) and not item.open])
         for item in batch:
-            if not rules.is_due(idle_for(item), scales.excess):
+            if not is_due(item):
                 continue
             if isinstance(item, Setup):
                 choice.setups.append(item)

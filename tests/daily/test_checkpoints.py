@@ -1,4 +1,4 @@
-from lab import require
+from lab import require, wait_until
 
 
 def contents(folder):
@@ -53,6 +53,22 @@ def test_checkpoints_outside_a_task_leave_git_and_ignored_files_alone(node):
     assert contents(folder) == edited and contents(folder / ".git") == git
     listed = node.byway("history", cwd=folder).stdout
     assert b"start\\x1b[2J" in listed and b"changed code" in listed
+
+    node.run(["sh", "-c", "mkdir data; echo big > data/x; echo data >> .gitignore"], cwd=folder)
+    ignoring = contents(folder)
+    node.byway("undo", first, cwd=folder)
+    node.delegate("--", "byway", "checkpoint", "-m", "a task's goes with its run")
+    wait_until(lambda: node.json("byway", "gc", "--keep-size", "0")["runs"])
+    node.byway("undo", "last", cwd=folder)
+    assert contents(folder) == ignoring
+    assert b"data/x" not in node.byway("history", cwd=folder).stdout
+
+    (other := node.cwd / "other").mkdir()
+    (other / "mine").touch()
+    refused = node.delegate("--cwd", other, "--", "byway", "undo", first, check=False)
+    assert b"not empty" in refused.stderr and contents(other) == {"mine": b""}
+    script = f"touch scrap; byway undo {first} >/dev/null; cat code"
+    assert node.delegate("--", "sh", "-c", script).stdout == b"1\n"
 
 
 def test_mistakes_are_named(node):
