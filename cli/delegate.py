@@ -37,6 +37,8 @@ def delegate(arguments: list[str]) -> int:
     check_together(spec)
     as_json, owner = spec.pop("json", False), spec.pop("owner", "")
     destination = Destination(spec.pop("out", "."), spec.get("patch", ""), time.time())
+    if "fetch" in spec or "patch" in spec or "send" in spec:
+        _check_files(spec, destination)
     spec.update(argv=argv, secrets=spec.pop("secret", []), patch="patch" in spec)
     home = find_home()
     home.via = spec.pop("via", home.via)
@@ -70,6 +72,24 @@ def delegate(arguments: list[str]) -> int:
     else:
         print(match["task"])
     return 0
+
+
+def _check_files(spec: Map, destination: Destination) -> None:
+    """Before the work is done, and not when its result has nowhere to go."""
+    is_batch = "each" in spec or "all" in spec
+    for option, instead in (("send", "their folder"), ("fetch", "a glob, such as '*.out'")):
+        if is_batch and any("{}" in os.fsdecode(word) for word in spec.get(option, ())):
+            raise BywayError(f"{{}} is not replaced in --{option}", f"name the files by {instead}")
+    if "detach" in spec:
+        return
+    if "fetch" in spec or (is_batch and "patch" in spec):
+        from byway.files.destination import check_folder
+
+        check_folder(destination.out)
+    if destination.patch and not is_batch:
+        from byway.files.patch import check_patch_file
+
+        check_patch_file(destination.patch)
 
 
 def _add_input(session: Session, spec: Map) -> None:

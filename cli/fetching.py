@@ -11,6 +11,7 @@ from byway.cli.attach import Destination
 from byway.cli.terminal import remark
 from byway.client.fetching import write_harvest
 from byway.client.session import Session
+from byway.files.destination import Unwritable, writing_in
 from byway.protocol.ids import short
 from byway.protocol.queries import Verdict
 
@@ -30,19 +31,25 @@ def bring_files(
     kinds = {"files": harvest.files, "patch": harvest.changes}
     destination.offered.update(kind for kind, tree in kinds.items() if tree.blob)
     out, patch = os.path.join(destination.out, item), destination.patch
-    if item and patch and harvest.changes.blob:
-        os.makedirs(out, exist_ok=True)
-        patch = os.path.join(out, os.path.basename(patch))
     if earlier := destination.earlier.get(verdict.report.id):
         harvest = msgspec.structs.replace(harvest, sent=[*harvest.sent, earlier])
-    conflicts = write_harvest(
-        session, owner, harvest, out=out, patch=patch, sent_at=destination.sent_at
-    )
+    again = f"byway fetch {short(verdict.report.id)} --out NEW_FOLDER"
+    try:
+        if item and patch and harvest.changes.blob:
+            with writing_in(out):
+                patch = os.path.join(out, os.path.basename(patch))
+        conflicts = write_harvest(
+            session, owner, harvest, out=out, patch=patch, sent_at=destination.sent_at
+        )
+    except Unwritable as error:
+        again += " --patch NEW_FILE" if patch else ""
+        remark(error.message, f"the task need not run again: use `{again}`")
+        return False
     for path in conflicts[:CONFLICTS_NAMED_MAX]:
         remark(f"conflict: {path} has changed here since the task was sent, and was left alone")
     if conflicts:
         remark(
             f"fetched files that were not written: {len(conflicts)}",
-            f"get them with `byway fetch {short(verdict.report.id)} --out NEW_FOLDER`",
+            f"get them with `{again}`",
         )
     return not conflicts

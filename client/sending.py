@@ -29,11 +29,12 @@ def send_files(session: Session, spec: Map, paths: list[str], *, force: bool) ->
     """Store the files with the daemon, and name them in the spec."""
     for glob in spec.get("fetch", ()):
         check_glob(os.fsdecode(glob))
+    spec["sent_at"] = time.time()
     if "cwd" in spec:
         if paths:
             raise BywayError("--send fills a new folder, so it cannot go with --cwd", "drop one")
         return
-    spec["sent_at"], here, layers = time.time(), os.getcwd(), []
+    here, layers = os.getcwd(), []
     if paths:
         setting = request(session, Whereabouts(), Setting)
         keep = sent_paths(session, setting) if os.fsencode(here) == setting.folder else ()

@@ -45,6 +45,31 @@ def test_a_file_that_changed_here_is_named_and_left_alone(project, gate):
     assert (project / "theirs/edited").read_text() == "theirs"
 
 
+@pytest.mark.parametrize("own_folder", [True, False])
+def test_repeating_a_key_does_not_overwrite_later_edits(project, gate, own_folder):
+    gate.mkdir()
+    place = [] if own_folder else ["--cwd", gate]
+    command = ["--key", gate.name, *place, "--fetch", "out", *sh("echo made > out")]
+    project.delegate(*command)
+    project.write({"out": "edited"})
+    done = project.delegate(*command, check=False)
+    assert (done.returncode, (project / "out").read_text()) == (125, "edited")
+
+
+def test_a_result_with_nowhere_to_go_is_refused_before_the_work(project, gate):
+    project.write({"file": "mine"})
+    for options, cause in [
+        (["--fetch", "x", "--out", "file/below"], b"Not a directory"),
+        (["--patch", "absent/p"], b"absent is not a folder"),
+        (["--patch", "file"], b"is not a patch"),
+        (["--each", "--fetch", "{}.out"], b"not replaced in --fetch"),
+    ]:
+        assert cause in project.delegate(*options, "--", "touch", gate, check=False).stderr
+    assert not gate.exists()
+    late = project.delegate("--fetch", "x", "--out", gate, "--", "touch", "x", gate, check=False)
+    assert late.returncode == 125 and b"`byway fetch " in late.stderr
+
+
 def test_a_fetched_file_is_not_written_through_a_local_symlink(project):
     (project / "elsewhere").mkdir()
     (project / "out").symlink_to("elsewhere")

@@ -19,7 +19,7 @@ def patch(disk, blobs):
         before = scan_folder(str(disk.make("old", old)))
         blobs.store(before)
         changes = scan_changes(str(disk.make("new", new)), before.entries, blobs)
-        write_patch(blobs.store(changes), blobs, str(disk.top / "patch"))
+        write_patch(blobs.store(changes), blobs, str(disk.top / "patch"), str(disk.top / "old"))
         return (disk.top / "patch").read_bytes()
 
     return between
@@ -86,3 +86,29 @@ def test_a_missing_git_is_named(disk, patch, monkeypatch):
     with pytest.raises(BywayError, match="needs git"):
         patch({}, {"a": "1"})
     assert not (disk.top / "patch").exists()
+
+
+def test_a_patch_applies_in_a_subfolder_of_a_repository(disk, patch):
+    disk.git(disk.top, "init")
+    assert b"a/old/f" in patch({"f": "one\n"}, {"f": "two\n"})
+    assert_applies(disk)
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_rules_that_were_not_sent_keep_new_files_out(disk, blobs, in_git):
+    here = disk.make("here", {".gitignore": "*.log\ncache/\n"})
+    if in_git:
+        disk.git(here, "init")
+    wanted = {"sub/cache": "", "own/.gitignore": "!*.log", "own/b.log": ""}
+    made = disk.make("made", wanted | {"sub/a.log": "", "sub/new/cache/c": ""})
+    write_patch(blobs.store(scan_changes(str(made), [], blobs)), blobs, f"{here}/p", str(here))
+    lines = (here / "p").read_text().splitlines()
+    assert {line.partition(" b/")[2] for line in lines if line.startswith("diff")} == set(wanted)
+
+
+def test_only_a_patch_is_overwritten(disk, patch):
+    assert patch({}, {"a": "1"}) != patch({}, {"a": "2"})
+    (disk.top / "patch").write_text("mine")
+    with pytest.raises(BywayError, match="is not a patch"):
+        patch({}, {})
+    assert (disk.top / "patch").read_text() == "mine"
