@@ -58,7 +58,18 @@ def set_secret(options: Namespace) -> int:
 
 def remove_secret(options: Namespace) -> int:
     home, name = find_home(), check_secret_name(options.name)
-    return _apply(home, _targets(home, options), SetSecret(name, None), "is gone from")
+    targets = _targets(home, options)
+    if not (holders := [peer for peer in targets if _may_have(home, peer, name)]):
+        names = ", ".join(peer.name for peer in targets)
+        raise BywayError(f"there is no secret {name} on {names}", "see `byway secret list`")
+    return _apply(home, holders, SetSecret(name, None), "is gone from")
+
+
+def _may_have(home: Home, peer: PeerReport, name: str) -> bool:
+    try:
+        return name in call(home, Ask(peer.id, ListSecrets()), Secrets).names
+    except Unreachable:
+        return True
 
 
 def _apply(home: Home, targets: list[PeerReport], change: SetSecret, done: str) -> int:

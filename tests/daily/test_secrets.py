@@ -74,3 +74,5 @@ def test_bad_names_and_values_are_refused_and_a_task_may_set_none(node):
     inside = node.delegate("--", "sh", "-c", "echo value | byway secret set KEY", check=False)
     assert b"a task may not" in inside.stderr
     assert node.json("byway", "secret", "list") == []
+    typo = node.byway("secret", "remove", "TYPO", "--all", check=False)
+    assert typo.returncode == 125 and b"no secret TYPO on ash" in typo.stderr
