@@ -1,7 +1,7 @@
 """What an edited tree costs to send again, and how large daemons grow for big files and batches.
 
 Run it with `scripts/bench daily`. Each part has two fresh lab hosts inside closed namespaces.
-The large file needs six times its size in free disk.
+The large file needs six times its size in free disk. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -58,7 +58,7 @@ def measure_resend(ash, birch, count):
         file.write(b"# edited\n")
     again = send()
     print(f"{count:,} files of {total:,} bytes: {first:,} on the wire, then {again:,}")
-    report("sent again after one edit", 100 * again / total, "%", RESENT_PERCENT_TARGET)
+    return report("sent again after one edit", 100 * again / total, "%", RESENT_PERCENT_TARGET)
 
 
 def measure_large_file(ash, birch, size):
@@ -76,7 +76,7 @@ def measure_large_file(ash, birch, size):
     with open(ash.cwd / "large", "rb") as file:
         assert hashlib.file_digest(file, "sha256").digest() == expected.digest()
     print(f"A file of {format_size(size)}, there and back: {seconds:.1f} s")
-    report_peaks(ash, birch)
+    return report_peaks(ash, birch)
 
 
 def measure_batch(ash, birch, count):
@@ -88,17 +88,18 @@ def measure_batch(ash, birch, count):
     seconds = time.perf_counter() - started
     assert done.stdout == items
     print(f"A batch of {count:,} items: {seconds:.1f} s, {count / seconds:.0f} a second")
-    report_peaks(ash, birch)
+    return report_peaks(ash, birch)
 
 
 def report_peaks(owner, peer):
-    report("the owner's peak RSS", peak_megabytes(owner), "MB", PEAK_MEGABYTES_TARGET)
-    report("its peer's peak RSS", peak_megabytes(peer), "MB", PEAK_MEGABYTES_TARGET)
+    met = report("the owner's peak RSS", peak_megabytes(owner), "MB", PEAK_MEGABYTES_TARGET)
+    return report("its peer's peak RSS", peak_megabytes(peer), "MB", PEAK_MEGABYTES_TARGET) and met
 
 
 def report(what, value, unit, target):
     verdict = f"target {target} {unit}: {'met' if value < target else 'MISSED'}"
     print(f"  {what:<28}{value:7.2f} {unit:<2}  {verdict}", flush=True)
+    return value < target
 
 
 def size(text):
@@ -130,10 +131,12 @@ def main():
     }
     build = installing.CHECKOUT / "build"  # Not /tmp, which may be a tmpfs.
     build.mkdir(exist_ok=True)
+    met = True
     for measure, amount in parts.items():
         if amount:
             with tempfile.TemporaryDirectory(dir=build) as folder, lab.Lan(folder) as lan:
-                measure(*lan.cluster(2), amount)
+                met &= measure(*lan.cluster(2), amount)
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":
