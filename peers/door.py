@@ -45,15 +45,14 @@ class Door:
         """Listen on the first of these ports that is free in all the places."""
         for port in ports:
             try:
-                # With nowhere to listen yet, the port is still chosen, and kept for later.
-                sockets = _listen(places or [("127.0.0.1", 0)], port)
+                sockets = _listen(places, port)
+                self.port = _port_of(sockets) if sockets else _free(port)
             except OSError as error:
                 failure = error
                 continue
             for place, listening in sockets.items():
-                self.port = listening.getsockname()[1]
                 self._start(place, listening)
-            return self.move(places)
+            return
         raise BywayError(
             f"cannot listen on port {port}: {_cause(failure)}",
             "give another with --port, or set none to have a free one chosen",
@@ -115,6 +114,18 @@ def _listen(places: list[Place], port: int) -> dict[Place, socket.socket]:
                     listening.close()
                 raise
     return sockets
+
+
+def _port_of(sockets: dict[Place, socket.socket]) -> int:
+    return int(next(iter(sockets.values())).getsockname()[1])
+
+
+def _free(port: int) -> int:
+    """With nowhere to listen yet, a port is still chosen, and kept for later."""
+    with socket.socket() as trial:
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        trial.bind(("0.0.0.0", port))
+        return int(trial.getsockname()[1])
 
 
 def _bind(ip: str, zone: int, port: int) -> socket.socket:

@@ -63,6 +63,10 @@ def check_names(names: list[str], seen_before: list[str]) -> None:
     """One that this host has never had is more likely a slip than a VPN that is yet to start."""
     known = [device.name for device in netlink.devices()]
     for name in absent(names, find_interfaces(names)):
+        if name == "lo":  # Nothing will bring that one up later.
+            raise BywayError(
+                "the interface lo is not up with an address", "see `ip address show lo`"
+            )
         if name not in known and name not in seen_before:
             raise BywayError(
                 f"no interface {name!r} is known (this host has {', '.join(known)})",
