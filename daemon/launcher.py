@@ -15,6 +15,7 @@ from byway.daemon.worker.orders import Run
 from byway.files.blobs import Blobs
 from byway.files.home import Home
 from byway.files.removal import remove_tree
+from byway.files.sandbox import sealed
 from byway.files.trees import read_entries
 from byway.files.unpack import unpack
 from byway.protocol.errors import EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND, BywayError
@@ -47,19 +48,23 @@ def launch(order: Run, line: int) -> None:
     call, code = order["call"], EXIT_CANNOT_EXECUTE
     home, python = Home(call["home"]), os.fsdecode(call["python"])
     os.environb.clear()
-    os.environb.update(order["env"])
+    sandbox = call["sandbox"]
+    os.environb.update(sealed(home, order["env"]) if sandbox else order["env"])
     try:
         _unpack_code(home, call["code"], call["code_folder"])
         if call["setup"]:
             folder, setup = call["prepared"], os.fsdecode(call["setup"])
-            lock = hold_prepared(home, folder, call["layers"].decode(), setup)
+            lock = hold_prepared(
+                home, folder, call["layers"].decode(), setup, call["setup_sandbox"]
+            )
             os.set_inheritable(lock, True)
             if os.path.exists(path := os.path.join(folder, python or VENV_PYTHON)):
                 python = path
-        if not python and not any(name.startswith(READ_AT_START) for name in order["env"]):
+        if not (python or sandbox or any(name.startswith(READ_AT_START) for name in order["env"])):
             host.serve(line)
         python = os.path.expanduser(python) or sys.executable
-        os.execvp(python, [python, "-c", _BOOTSTRAP, str(line), *map(_folder_of, LENT_PACKAGES)])
+        argv = [*sandbox, python, "-c", _BOOTSTRAP, str(line), *map(_folder_of, LENT_PACKAGES)]
+        os.execvp(argv[0], argv)
     except BywayError as error:
         problem = error.message
     except OSError as error:

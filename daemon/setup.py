@@ -7,6 +7,7 @@ folder stays where it was made, since things like virtual environments remember 
 
 import errno
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -17,7 +18,7 @@ from byway.files.home import Home, write_durably
 from byway.protocol.errors import EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND, BywayError
 
 
-def _build(home: Home, folder: str, layers: str, command: str) -> None:
+def _build(home: Home, folder: str, layers: str, command: str, sandbox: list[str]) -> None:
     import msgspec
 
     from byway.files.blobs import Blobs, sync_file_system
@@ -30,14 +31,14 @@ def _build(home: Home, folder: str, layers: str, command: str) -> None:
     os.mkdir(folder, 0o700)
     blobs = Blobs(home)
     unpack(read_entries(msgspec.json.decode(layers, type=list[Data]), blobs), blobs, folder)
-    argv = ["/bin/sh", "-c", command]
+    argv = [*sandbox, "/bin/sh", "-c", command]
     if code := subprocess.call(argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr):
         raise BywayError(f"--setup exited with {code}")
     sync_file_system(folder)
     write_durably(f"{folder}.done", b"")
 
 
-def hold_prepared(home: Home, folder: str, layers: str, command: str) -> int:
+def hold_prepared(home: Home, folder: str, layers: str, command: str, sandbox: list[str]) -> int:
     """Gives a lock, which is shared while the folder is used, and exclusive while it is made or
     removed."""
     lock = os.open(f"{folder}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
@@ -45,7 +46,7 @@ def hold_prepared(home: Home, folder: str, layers: str, command: str) -> int:
     while not os.path.exists(f"{folder}.done"):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not os.path.exists(f"{folder}.done"):
-            _build(home, folder, layers, command)
+            _build(home, folder, layers, command, sandbox)
         fcntl.flock(lock, fcntl.LOCK_SH)
     os.utime(f"{folder}.done")
     return lock
@@ -60,10 +61,13 @@ def _become(argv: tuple[str, ...]) -> NoReturn:
     os.execv("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *argv])  # A script with no `#!`.
 
 
-def main(home: str, folder: str, unprepared: str, layers: str, command: str, *argv: str) -> int:
+def main(
+    home: str, folder: str, unprepared: str, layers: str, command: str, sandbox: str, *argv: str
+) -> int:
     code, doing = EXIT_CANNOT_EXECUTE, "--setup"
     try:
-        hold_prepared(Home(home), folder, layers, command)  # Until the command starts.
+        # Held until the command starts.
+        hold_prepared(Home(home), folder, layers, command, json.loads(sandbox))
         if subprocess.call(["/bin/cp", "-a", f"{folder}/.", "."], stdin=subprocess.DEVNULL):
             raise BywayError("what --setup made could not be copied")
         os.unlink(unprepared)

@@ -1,14 +1,17 @@
 """What surrounds an attempt on its executor: its folders, environment and output files."""
 
+import json
 import os
 import sys
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from byway.daemon.core.events import Start
-from byway.daemon.worker.interpreter import LAUNCHER_MODULE
+from byway.daemon.worker.interpreter import LAUNCHER_MODULE, LINE
 from byway.daemon.worker.orders import Call, Run
+from byway.files import sandbox
 from byway.files.blobs import Blobs
 from byway.files.config import Config
 from byway.files.home import Home, remove, user_name
@@ -42,7 +45,12 @@ def value_path(home: Home, attempt: str) -> str:
     return f"{home.spool}/{attempt}.value"
 
 
+def grants_path(home: Home, attempt: str) -> str:
+    return f"{home.spool}/{attempt}.grants"
+
+
 def clear_spool(home: Home, attempt: str) -> None:
+    remove(grants_path(home, attempt))
     remove(value_path(home, attempt))
     for stream in STREAMS:
         remove(spool_path(home, attempt, stream))
@@ -100,7 +108,9 @@ class Workspaces:
         given = [
             part for entry in sorted(spec.env.items()) for part in entry if entry[0] not in PER_TASK
         ]
-        key = content_digest(spec.setup, *(tree.blob for tree in spec.files), "", *given)
+        # What a sandbox made is not for the unconfined to run, nor for one that was given less.
+        rights = [f"{spec.network} {sorted(spec.secrets)}"] if spec.sandbox else []
+        key = content_digest(*rights, spec.setup, *(tree.blob for tree in spec.files), "", *given)
         return f"{self._home.setups}/{key}"
 
     def prepare(self, spec: Spec, attempt: str) -> None:
@@ -112,6 +122,8 @@ class Workspaces:
             remove_tree(folder)  # An earlier life may have been cut off in this.
         for path in (folder, temporary):
             os.makedirs(path, mode=0o700, exist_ok=True)
+        if spec.sandbox and spec.function:  # It may write this file, but not make it.
+            os.close(os.open(value_path(self._home, attempt), os.O_CREAT, 0o600))
         if spec.setup:
             os.close(os.open(self._unprepared(attempt), os.O_CREAT, 0o600))
             if not os.path.exists(f"{self.prepared_folder(spec)}.done"):
@@ -125,12 +137,55 @@ class Workspaces:
                 for pieces in read_blobs([spec.stdin], self._blobs):
                     file.writelines(pieces)
 
+    def _confine(self, spec: Spec, attempt: str) -> "partial[list[str]]":
+        return partial(
+            sandbox.confine,
+            self._home,
+            temporary=self._folders(attempt)[1],
+            network=spec.network,
+            socket=True,
+            gpus=bool(spec.gpus),
+        )
+
+    def _sandbox(self, spec: Spec, attempt: str, code_folder: str = "") -> list[str]:
+        """The words to put before its program."""
+        if not spec.sandbox:
+            return []
+        confine, folder = self._confine(spec, attempt), os.fsdecode(self.folder(spec, attempt))
+        if spec.cwd:
+            sandbox.check_writable(self._home, folder)
+        prepared = [self.prepared_folder(spec)] if spec.setup else []
+        if not code_folder:
+            return confine(folder, readable=prepared)
+        readable, value = [*prepared, code_folder], value_path(self._home, attempt)
+        return confine(folder, readable=readable, writable=[value], descriptors=LINE + 1)
+
+    def _setup_sandbox(self, spec: Spec, attempt: str) -> list[str]:
+        """Nothing of it lingers, so what it made stays as it is while we copy and scan that."""
+        if not (spec.sandbox and spec.setup):
+            return []
+        return self._confine(spec, attempt)(self.prepared_folder(spec), linger=False)
+
     def _argv(self, spec: Spec, attempt: str) -> list[bytes]:
-        if not spec.setup:
+        if spec.function:
             return spec.argv
+        argv = [*map(os.fsencode, self._sandbox(spec, attempt)), *spec.argv]
+        if not spec.setup:
+            return argv
         words = [sys.executable, "-EPm", SETUP_MODULE, self._home.path, self.prepared_folder(spec)]
         words.append(self._unprepared(attempt))
-        return [*map(os.fsencode, words), msgspec.json.encode(spec.files), spec.setup, *spec.argv]
+        layers, confined = msgspec.json.encode(spec.files), self._setup_sandbox(spec, attempt)
+        return [*map(os.fsencode, words), layers, spec.setup, json.dumps(confined).encode(), *argv]
+
+    def _env(self, start: Start, temporary: str, asked: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        spec = start.definition.spec
+        if not spec.sandbox:
+            return {b"TMPDIR": os.fsencode(temporary), **self._base, **asked, **self.marks(start)}
+        changed = sandbox.variables(self._home, temporary)
+        inside = {os.fsencode(name): os.fsencode(value) for name, value in changed.items()}
+        env = self._base | inside | asked | self.marks(start)
+        env[b"BYWAY_HOME"] = inside[b"BYWAY_HOME"]
+        return env if spec.function else sandbox.sealed(self._home, env)  # Its launcher seals it.
 
     def order(self, start: Start, now: float) -> Run:
         spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
@@ -154,7 +209,7 @@ class Workspaces:
             "kind": "run",
             "attempt": attempt,
             "argv": self._argv(spec, attempt),
-            "env": {b"TMPDIR": os.fsencode(temporary), **self._base, **asked, **self.marks(start)},
+            "env": self._env(start, temporary, asked),
             "cwd": self.folder(spec, attempt),
             "stdin": f"{temporary}/{STDIN_NAME}" if spec.stdin.blob else spec.stdin.inline,
             "stdout": spool_path(self._home, attempt, "stdout"),
@@ -176,7 +231,8 @@ class Workspaces:
         secrets = [self._secrets.value(name) for name in spec.secrets]
         given = (self._base, spec.env, spec.secrets, secrets, start.gpus, spec.cwd, spec.memory)
         code = (function.code, function.python, spec.setup and self.prepared_folder(spec))
-        return LAUNCHER_MODULE, content_digest(encode((given, code, start.definition.user)))
+        who = (start.definition.user, spec.sandbox)
+        return LAUNCHER_MODULE, content_digest(encode((given, code, who)))
 
     def call(self, start: Start, key: str, code_folder: str) -> Call:
         spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
@@ -195,6 +251,8 @@ class Workspaces:
             "loop": spec.function.loop,
             "unprepared": self._unprepared(attempt),
             "value": value_path(self._home, attempt),
+            "sandbox": self._sandbox(spec, attempt, code_folder),
+            "setup_sandbox": self._setup_sandbox(spec, attempt),
         }
 
     def harvest(self, spec: Spec, attempt: str, outcome: Outcome) -> Outcome:

@@ -8,6 +8,7 @@ from byway.protocol.versions import FOLDER_FORMAT
 SYSTEM_HOME = "/var/lib/byway"
 VIA_VARIABLE = "BYWAY_VIA"
 WORKER_MODULE = "byway.daemon.worker.forkserver"
+KEEPER_MODULE = "byway.files.keeper"
 SOCKET_PATH_BYTES_MAX = 107
 
 
@@ -32,6 +33,8 @@ class Home:
         self.log = f"{self.path}/daemon.log"
         self.bin = f"{self.path}/bin"
         self.blobs = f"{self.path}/blobs"
+        # A sandbox's BYWAY_HOME. It holds only a socket, which each new daemon makes anew.
+        self.porch = f"{self.path}/porch"
         self.secrets = f"{self.path}/secrets"
         self.setups = f"{self.path}/setups"
         self.spool = f"{self.path}/spool"
@@ -71,9 +74,12 @@ def find_home() -> Home:
 
 
 def enclosing_home() -> str | None:
-    """The folder of the node whose worker is above this process, whatever the environment says."""
+    """The folder of the node whose worker is above this process, whatever the environment says.
+
+    In a sandbox, whose init may be process 1 and all that can be seen, it is the node's porch.
+    """
     pid = os.getppid()
-    while pid > 1:
+    while pid:
         try:
             with open(f"/proc/{pid}/cmdline", "rb") as file:
                 argv = file.read(8192).split(b"\0")[:-1]
@@ -81,6 +87,8 @@ def enclosing_home() -> str | None:
             return None
         if argv[-3:-1] == [b"-m", WORKER_MODULE.encode()]:
             return os.fsdecode(argv[-1])
+        if argv[1:3] == [b"-EPm", KEEPER_MODULE.encode()]:
+            return os.fsdecode(argv[3]) or None
         pid = parent_pid(pid)
     return None
 

@@ -88,7 +88,8 @@ class Attempt:
         if self.interpreter and (code := self.interpreter.answer()) is not None and self._pid:
             alone = children(os.getpid()) == [self._pid]
             self._code, self._pid = code, None
-            self._spared = alone and not (self._warned or self._order["memory_max"])
+            confined = self._order["memory_max"] or self._order["call"]["sandbox"]
+            self._spared = alone and not (self._warned or confined)
             if not self._spared:
                 self._warn()
 

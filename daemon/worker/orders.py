@@ -35,6 +35,8 @@ class Call(TypedDict):
     loop: str
     unprepared: str  # A file to remove once it has copied what `setup` made.
     value: str  # The file for its result.
+    sandbox: list[str]  # If it has one: the words to put before its Python,
+    setup_sandbox: list[str]  # and before its `setup`.
 
 
 class Run(TypedDict):
