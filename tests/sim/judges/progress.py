@@ -65,8 +65,9 @@ class Progress:
             if any(t.owner is down for t in task.line() if t is task or t.spec.max_tasks):
                 return True
             if self._offered_to.get(task.match.task) is down:
-                patience = max(task.lost_after, RELINK_SECONDS)
-                patient = self._world.agenda.now < facts.calm_from + patience
+                context = task.owner.daemon.node.context
+                patient = self._world.agenda.now < facts.calm_from + task.lost_after
+                patient |= context.now < context.awake_since + RELINK_SECONDS
                 if patient or task.match.task not in self._answered:
                     return patient
         if task.spec.batch:
