@@ -1,11 +1,16 @@
+import errno
 import random
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import msgpack
 import pytest
+import trio
 
+from byway.daemon.lines import listen_at
+from byway.daemon.server import serve_clients
 from byway.files.home import SocketAddress
 from byway.protocol.frames import Deframer, frame
 from byway.protocol.versions import PROTOCOL
@@ -74,15 +79,27 @@ def test_a_request_sent_twice_starts_one_task_and_unknown_fields_are_ignored(nod
     assert [task["id"] for task in node.json("byway", "ps", "--all")] == ["a" * 24]
 
 
-def test_a_file_that_the_daemon_cannot_read_costs_that_request_only(node):
-    script = "touch ~/began; until [ -e ~/end ]; do sleep 0.1; done"
-    task = node.detach("--", "sh", "-c", script)
-    wait_until((node.cwd / "began").exists)
-    (spool := node.home / "spool" / f"{task}.1.stdout").unlink(missing_ok=True)
-    spool.mkdir()
-    failed = node.byway("logs", task, check=False)
-    assert failed.returncode == 125 and b"Is a directory" in failed.stderr
-    assert node.delegate("--", "echo", "fine").stdout == b"fine\n"
+@pytest.mark.parametrize(("number", "transient"), [(errno.EACCES, False), (errno.EMFILE, True)])
+def test_an_error_from_the_system_costs_that_connection_only(tmp_path, number, transient):
+    async def service(client, request):
+        async with trio.open_nursery():
+            raise OSError(number, "bad luck")
+
+    def ask():
+        with connect(SimpleNamespace(home=tmp_path)) as connection:
+            connection.sendall(GREETING + request(kind="status"))
+            (reply,) = replies(connection)
+        assert "bad luck" in reply["message"] and reply.get("transient", False) == transient
+
+    async def main():
+        with listen_at(str(tmp_path / "socket"), 1) as listening:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(serve_clients, listening, service)
+                for _ in range(2):
+                    await trio.to_thread.run_sync(ask)
+                nursery.cancel_scope.cancel()
+
+    trio.run(main)
 
 
 def test_a_client_whose_input_is_slow_to_come_connects_again(host):
