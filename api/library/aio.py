@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, TypeVarTuple, overload
 
+from byway.client.promises import in_thread
 from byway.library import durable, joins, topics
 from byway.library.handles import Handle
 from byway.library.joins import A, B, C, D, E, F
-from byway.library.promises import in_thread
 from byway.library.tasks import TakesOne, TakesTwo
 
 P = ParamSpec("P")

@@ -17,9 +17,9 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from byway.client.pipeline import Call, Pipeline
 from byway.client.session import Session
 from byway.files.home import Home, find_home
-from byway.library.pipeline import Call, Pipeline
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import INLINE_BYTES_MAX
 from byway.protocol.text import printable

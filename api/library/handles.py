@@ -6,12 +6,12 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from byway.client.promises import in_thread
 from byway.library.context import current
 from byway.library.errors import TaskFailed, TaskLost
 from byway.library.failures import failure_of
 from byway.library.memory import recorded
 from byway.library.options import Duration, Order, seconds_in
-from byway.library.promises import in_thread
 from byway.protocol.errors import BywayError
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ import threading
 from types import TracebackType
 from typing import Self, Unpack
 
+from byway.client.promises import in_thread
 from byway.client.session import new_nonce
 from byway.library.context import Scope, current, own_scope
 from byway.library.failures import account_of
 from byway.library.options import RunOptions, add_policies, read_options, text_in
-from byway.library.promises import in_thread
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import LOST_AFTER_SECONDS_ONCE_ONLY, TEXT_CHARS_MAX
 from byway.protocol.text import clip

@@ -9,8 +9,8 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
+from byway.client.promises import Promise
 from byway.client.session import Session, new_nonce
-from byway.library.promises import Promise
 from byway.protocol.errors import BywayError, Unreachable
 
 if TYPE_CHECKING:
