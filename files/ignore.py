@@ -111,6 +111,10 @@ class Rules:
         """Whether a pattern ignores this folder, or one above it."""
         return any(self._matches(path) for path in upwards(folder))
 
+    def of_repository(self, top: bytes) -> "Rules":
+        """Those for a folder below that has a `.git` of its own."""
+        return rules_of_repository(top)
+
     def _matches(self, path: bytes, *, is_folder: bool | None = None) -> bool:
         for folder in upwards(os.path.dirname(path)):
             if not is_within(folder, self._top):
@@ -122,6 +126,11 @@ class Rules:
                 if pattern.matches(relative, path, is_folder):
                     return pattern.ignores
         return False
+
+
+class RulesWithoutGit(Rules):
+    def of_repository(self, top: bytes) -> Rules:
+        return RulesWithoutGit(top)
 
 
 class _Repository(Rules):

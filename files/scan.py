@@ -7,7 +7,15 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from byway.files.ignore import Rules, is_node_folder, is_within, rules_around, upwards, with_parents
+from byway.files.ignore import (
+    Rules,
+    RulesWithoutGit,
+    is_node_folder,
+    is_within,
+    rules_around,
+    upwards,
+    with_parents,
+)
 from byway.files.trees import Snapshot, Source, differences
 from byway.files.walk import Found, children, describe_all, unreadable, walk
 from byway.protocol.errors import BywayError
@@ -46,8 +54,17 @@ def scan_sent(
     return Snapshot(*describe_all(chosen))
 
 
-def scan_folder(folder: str, *, keep: Collection[bytes] = (), force: bool = False) -> Snapshot:
-    return scan_sent(folder, ["."], force=force, keep=keep)
+def scan_folder(
+    folder: str, *, keep: Collection[bytes] = (), force: bool = False, ask_git: bool = True
+) -> Snapshot:
+    if ask_git:
+        return scan_sent(folder, ["."], force=force, keep=keep)
+    top = Found(b"", _resolve(os.fsencode(folder)), True)
+    return Snapshot(*describe_all(_without_git(top, with_parents(keep))))
+
+
+def _without_git(top: Found, keep: Collection[bytes]) -> dict[bytes, bytes]:
+    return {found.place: found.path for found in walk(top, RulesWithoutGit(top.path), keep)}
 
 
 def is_ignored(cwd: str, path: str) -> bool:
@@ -95,11 +112,16 @@ def check_glob(glob: str) -> None:
         )
 
 
-def scan_changes(folder: str, before: list[Entry], old: Source) -> Snapshot:
+def scan_changes(
+    folder: str, before: list[Entry], old: Source, *, ask_git: bool = True
+) -> Snapshot:
     """`old/PATH` and `new/PATH` for each file or symlink that is not as it was."""
     top = Found(b"", _resolve(os.fsencode(folder)), True)
     _refuse_node(top.path)
-    now, places = describe_all(dict(_expand(top, top.path, {entry.path for entry in before})))
+    keep = {entry.path for entry in before}
+    now, places = describe_all(
+        dict(_expand(top, top.path, keep)) if ask_git else _without_git(top, keep)
+    )
     entries = [
         replace(entry, path=half + entry.path)
         for change in differences(before, now)

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from byway.files.ignore import Rules, is_node_folder, rules_of_repository
+from byway.files.ignore import Rules, is_node_folder
 from byway.files.trees import measure, read_file
 from byway.protocol.errors import BywayError
 from byway.protocol.trees import MODE_BITS, Entry, Kind, check_count, is_git, shown
@@ -67,7 +67,7 @@ def walk(top: Found, rules: Rules | None, keep: Collection[bytes] = ()) -> Itera
             check_count(count := count + 1)
             yield child
             if child.is_folder and rules and os.path.lexists(child.path + b"/.git"):
-                levels.append((rules_of_repository(child.path), [child]))
+                levels.append((rules.of_repository(child.path), [child]))
             elif child.is_folder:
                 below.append(child)
         if below:
