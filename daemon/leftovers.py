@@ -93,7 +93,7 @@ def find_leftovers(home: Home, expired: float, is_known: Callable[[str], bool]) 
     for folder in (home.spool, home.blobs, home.path):
         for name, status in files_in(folder):
             stem, _, suffix = name.rpartition(".")
-            if folder == home.spool and suffix in STREAMS:
+            if folder == home.spool and suffix in (*STREAMS, "grants"):
                 left = not is_known(stem)
             else:
                 left = suffix in ("part", "upload", "tmp") and status.st_mtime <= expired

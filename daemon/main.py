@@ -24,6 +24,7 @@ from byway.daemon.core import events
 from byway.daemon.core.backlog import Backlog
 from byway.daemon.core.node import Node
 from byway.daemon.engine import RECOMMIT_SECONDS, Engine
+from byway.daemon.guard import Guard
 from byway.daemon.lines import listen_at
 from byway.daemon.mirror import Mirror
 from byway.daemon.notifier import Notifier
@@ -149,6 +150,9 @@ class Daemon:
                 nursery.start_soon(
                     serve_clients, listen_at(home.socket, CLIENTS_MAX, group), service
                 )
+                guard = Guard(home, engine.node, cluster, self._runner, service)
+                porch = listen_at(Home(home.porch).socket, CLIENTS_MAX)
+                nursery.start_soon(serve_clients, porch, guard, guard.identify)
                 nursery.start_soon(pool.tidy)
                 nursery.start_soon(self._notifier.run)
                 nursery.start_soon(self._supervisor.feed_watchdog, engine)

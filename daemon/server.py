@@ -39,6 +39,7 @@ class Client:
     user: str
     _line: Line
     _payloads: trio.MemoryReceiveChannel[bytes]
+    attempt: str | None  # If that was settled as it connected.
     gone: bool = False  # Its request was cancelled because it hung up, and not by our shutdown.
 
     async def send(self, reply: Reply) -> None:
@@ -67,15 +68,18 @@ class Client:
 
 
 Service = Callable[[Client, ClientRequest], Awaitable[None]]
+Identify = Callable[[int], str | None]
 
 
-async def serve_clients(listening: socket.socket, service: Service) -> None:
+async def serve_clients(
+    listening: socket.socket, service: Service, identify: Identify = lambda pid: None
+) -> None:
     listener = trio.socket.from_stdlib_socket(listening)
     room = trio.Semaphore(CLIENTS_MAX)
 
     async def serve(connection: trio.socket.SocketType) -> None:
         with connection:
-            await _converse(connection, service)
+            await _converse(connection, service, identify)
         room.release()
 
     async with trio.open_nursery() as nursery:
@@ -89,12 +93,14 @@ async def serve_clients(listening: socket.socket, service: Service) -> None:
                 await trio.sleep(1)
 
 
-async def _converse(connection: trio.socket.SocketType, service: Service) -> None:
+async def _converse(
+    connection: trio.socket.SocketType, service: Service, identify: Identify
+) -> None:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     pid, uid, _ = struct.unpack("iII", credentials)
     line = Line(connection)
     sender, payloads = trio.open_memory_channel[bytes](2)
-    client = Client(pid, user_name(uid), line, payloads)
+    client = Client(pid, user_name(uid), line, payloads, identify(pid))
     problem: Malformed | None = None
 
     async def answer_requests() -> None:

@@ -130,7 +130,7 @@ class Service:
         await client.send(reply)
 
     def _caller(self, client: Client) -> str | None:
-        return self._runner.attempt_above(client.pid)
+        return client.attempt or self._runner.attempt_above(client.pid)
 
     def _called(self, client: Client, request: Journalled) -> Called:
         return self._screened(client, self._caller(client), request)

@@ -116,8 +116,6 @@ class Workspaces:
     def prepare(self, spec: Spec, attempt: str) -> None:
         """Slow if the spec has blobs. A task gets copies, so it cannot spoil what others use."""
         folder, temporary = self._folders(attempt)
-        if spec.sandbox:
-            raise BywayError(f"{self._node_name} cannot make a sandbox")
         if spec.files:
             remove_tree(folder)  # An earlier life may have been cut off in this.
         for path in (folder, temporary):
@@ -269,13 +267,15 @@ class Workspaces:
         elif spec.patch:
             before = read_entries(spec.files, self._blobs)
             old: Source = self._blobs
+            ask_git = not spec.sandbox  # We are not confined, and git obeys a planted .git/config.
             if spec.setup and os.path.exists(f"{self.prepared_folder(spec)}.done"):
                 kept = [entry.path for entry in before]
-                old = prepared = scan_folder(self.prepared_folder(spec), keep=kept)
+                prepared_folder = self.prepared_folder(spec)
+                old = prepared = scan_folder(prepared_folder, keep=kept, ask_git=ask_git)
                 before = prepared.entries
                 if spec.function:  # It uses the environment where it is.
                     before = [entry for entry in before if entry.path.split(b"/")[0] != b".venv"]
-            outcome.changes = self._blobs.store(scan_changes(folder, before, old))
+            outcome.changes = self._blobs.store(scan_changes(folder, before, old, ask_git=ask_git))
         return outcome
 
     def clear(self, attempt: str) -> list[str]:

@@ -5,7 +5,13 @@ from msgspec.structs import replace
 from byway.daemon.core.context import Context, earliest
 from byway.daemon.core.endings import Endings
 from byway.daemon.core.events import Called, Delivered, Respond
-from byway.daemon.core.lineage import child_task, keeper_of, root_task, with_inherited_files
+from byway.daemon.core.lineage import (
+    child_task,
+    keeper_of,
+    root_task,
+    with_inherited_files,
+    with_inherited_sandbox,
+)
 from byway.daemon.core.placement import unknown_node
 from byway.daemon.core.rows import Hosted
 from byway.daemon.core.tickets import Tickets, refusal
@@ -156,7 +162,7 @@ class Desk:
 
     def _delegate_child(self, call: Called, request: Delegate, parent: Hosted) -> None:
         context, above = self._context, parent.definition
-        spec = with_inherited_files(request.spec, above)
+        spec = with_inherited_sandbox(with_inherited_files(request.spec, above), above)
         if spec.scope:
             raise BywayError("a run cannot be opened inside another")
         if request.resumes:
