@@ -17,6 +17,7 @@ BOOT = """
 cd "$1"
 ln -sfn "$2" base
 mount -t overlay overlay -o lowerdir=base,upperdir=upper,workdir=work root
+ip link set lo up
 mount -t tmpfs tmpfs /run
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 for user in admin alice; do
@@ -26,6 +27,7 @@ echo
 read plugged
 export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1
 exec systemd-nspawn --boot --directory root --machine "$3" --register=no --keep-unit \
+    --system-call-filter='landlock_create_ruleset landlock_add_rule landlock_restrict_self' \
     --console=pipe --link-journal=no --resolv-conf=off --timezone=off >console 2>&1
 """
 
