@@ -114,6 +114,8 @@ class Collector:
 
     async def _collect(self, rules: Rules, *, dry_run: bool = False) -> Collection:
         async with self._one_at_a_time:
+            if not dry_run:
+                await self.take_outdated_setups()
             with closing(Inventory(self._home.journal)) as inventory:
                 setups, needed = await run_sync(self._setups.survey), self._needed_setups()
                 idle = [setup for setup in setups if setup.folder not in needed]
@@ -133,15 +135,25 @@ class Collector:
 
     def _needed_setups(self) -> set[str]:
         """To an attempt's end, since its copy of a virtual environment points to the original."""
-        specs = (attempt.definition.spec for attempt in self._context.tables.attempts.open.values())
-        return {self._workspaces.prepared_folder(spec) for spec in specs if spec.setup}
+        return {
+            self._workspaces.prepared_folder(attempt.definition.spec, attempt.id)
+            for attempt in self._context.tables.attempts.open.values()
+            if attempt.definition.spec.setup
+        }
+
+    async def take_outdated_setups(self) -> None:
+        """No new attempt will use them, and they may hold a secret's old value."""
+        if outdated := await run_sync(self._setups.outdated):
+            for folder in sorted(set(outdated) - self._needed_setups()):
+                self._setups.discard(folder)
+            await run_sync(self._setups.remove_discarded, abandon_on_cancel=True)
 
     async def _take_setups(self, setups: list[Setup], report: Collection) -> None:
         for setup in setups:
             await trio.lowlevel.checkpoint()
             if setup.folder in self._needed_setups():
                 continue
-            if report.dry_run or self._setups.discard(setup):
+            if report.dry_run or self._setups.discard(setup.folder):
                 report.setups += 1
                 report.freed += setup.size
                 report.size -= setup.size

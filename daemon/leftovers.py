@@ -11,6 +11,7 @@ import trio
 from byway.daemon.workspace import STREAMS
 from byway.files.home import Home, remove, sync
 from byway.files.removal import remove_tree
+from byway.files.secrets import Secrets
 
 DISCARDED = ".discarded"
 
@@ -38,6 +39,7 @@ class Setups:
 
     def __init__(self, home: Home) -> None:
         self._folder = home.setups
+        self._secrets = Secrets(home)
         self._sizes: dict[tuple[str, int], int] = {}  # A finished folder does not change.
 
     def survey(self) -> list[Setup]:
@@ -56,16 +58,27 @@ class Setups:
         self._sizes = sizes
         return sorted(setups, key=lambda setup: setup.used)
 
-    def discard(self, setup: Setup) -> bool:
+    def outdated(self) -> list[str]:
+        """Slow. The folders made with a secret that has been changed or removed since."""
+        folders = []
+        for name, status in files_in(self._folder):
+            if name.endswith(".lock") and status.st_size:
+                with suppress(FileNotFoundError), open(f"{self._folder}/{name}") as lock:
+                    used = (line.partition(" ") for line in lock.read().splitlines())
+                    if any(self._secrets.version(secret) != then for secret, _, then in used):
+                        folders.append(lock.name.removesuffix(".lock"))
+        return folders
+
+    def discard(self, folder: str) -> bool:
         """Quick. No attempt that needs it may be open, or start meanwhile: its lock goes too."""
-        with open(f"{setup.folder}.lock", "ab") as lock:
+        with open(f"{folder}.lock", "ab") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            remove(f"{setup.folder}.done")
+            remove(f"{folder}.done")
             with suppress(FileNotFoundError):
-                os.rename(setup.folder, f"{self._folder}/{os.urandom(6).hex()}{DISCARDED}")
+                os.rename(folder, f"{self._folder}/{os.urandom(6).hex()}{DISCARDED}")
             remove(lock.name)
         return True
 

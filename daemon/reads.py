@@ -173,4 +173,5 @@ class Reads:
         self._secrets.set(query.name, query.value)
         names = self._secrets.names()
         await self._engine.call(SecretsChanged(os.urandom(12).hex(), names))
+        await self._collector.take_outdated_setups()
         return queries.Secrets(names)

@@ -138,8 +138,10 @@ class Service:
     def _screened(self, client: Client, caller: str | None, request: Journalled) -> Called:
         """A request on its way to the journal, where no secret's value may go."""
         names = self._desk.caller(caller).definition.spec.secrets if caller else []
-        for name in names and set(names).intersection(self._secrets.names()):
-            if self._secrets.value(name) in encode(request):
+        for name in names:
+            assert caller
+            known = self._secrets.version(name, caller)
+            if known and self._secrets.value(name, caller) in encode(request):
                 raise BywayError(
                     f"this holds the value of the secret {name}, and would be journalled",
                     f"pass it by name, with --secret {name}",

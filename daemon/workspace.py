@@ -103,11 +103,24 @@ class Workspaces:
     def folder(self, spec: Spec, attempt: str) -> bytes:
         return spec.cwd or os.fsencode(self._folders(attempt)[0])
 
-    def prepared_folder(self, spec: Spec) -> str:
+    def _versions(self, spec: Spec, attempt: str) -> list[str]:
+        return [f"{name} {self._secrets.version(name, attempt)}" for name in sorted(spec.secrets)]
+
+    def _hold_secrets(self, spec: Spec, attempt: str) -> None:
+        """A prepared folder's lock file names those that went into it, for `gc` to compare."""
+        self._secrets.hold(spec.secrets, attempt)
+        if spec.setup:
+            lock = f"{self.prepared_folder(spec, attempt)}.lock"
+            with open(os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+                file.write("\n".join(self._versions(spec, attempt)))
+
+    def prepared_folder(self, spec: Spec, attempt: str) -> str:
         """Where `--setup` leaves its result, for all tasks that agree on what goes into it."""
         given = [
             part for entry in sorted(spec.env.items()) for part in entry if entry[0] not in PER_TASK
         ]
+        if spec.secrets:  # It may write them into files. No variable has an empty name.
+            given += ["", *self._versions(spec, attempt)]
         # What a sandbox made is not for the unconfined to run, nor for one that was given less.
         rights = [f"{spec.network} {sorted(spec.secrets)}"] if spec.sandbox else []
         key = content_digest(*rights, spec.setup, *(tree.blob for tree in spec.files), "", *given)
@@ -122,9 +135,11 @@ class Workspaces:
             os.makedirs(path, mode=0o700, exist_ok=True)
         if spec.sandbox and spec.function:  # It may write this file, but not make it.
             os.close(os.open(value_path(self._home, attempt), os.O_CREAT, 0o600))
+        if spec.secrets:
+            self._hold_secrets(spec, attempt)
         if spec.setup:
             os.close(os.open(self._unprepared(attempt), os.O_CREAT, 0o600))
-            if not os.path.exists(f"{self.prepared_folder(spec)}.done"):
+            if not os.path.exists(f"{self.prepared_folder(spec, attempt)}.done"):
                 # The attempt will unpack them, but only we can fetch a damaged one again.
                 entries = read_entries(spec.files, self._blobs)
                 check_blobs([entry.content for entry in entries], self._blobs)
@@ -152,7 +167,7 @@ class Workspaces:
         confine, folder = self._confine(spec, attempt), os.fsdecode(self.folder(spec, attempt))
         if spec.cwd:
             sandbox.check_writable(self._home, folder)
-        prepared = [self.prepared_folder(spec)] if spec.setup else []
+        prepared = [self.prepared_folder(spec, attempt)] if spec.setup else []
         if not code_folder:
             return confine(folder, readable=prepared)
         readable, value = [*prepared, code_folder], value_path(self._home, attempt)
@@ -162,7 +177,7 @@ class Workspaces:
         """Nothing of it lingers, so what it made stays as it is while we copy and scan that."""
         if not (spec.sandbox and spec.setup):
             return []
-        return self._confine(spec, attempt)(self.prepared_folder(spec), linger=False)
+        return self._confine(spec, attempt)(self.prepared_folder(spec, attempt), linger=False)
 
     def _argv(self, spec: Spec, attempt: str) -> list[bytes]:
         if spec.function:
@@ -170,7 +185,13 @@ class Workspaces:
         argv = [*map(os.fsencode, self._sandbox(spec, attempt)), *spec.argv]
         if not spec.setup:
             return argv
-        words = [sys.executable, "-EPm", SETUP_MODULE, self._home.path, self.prepared_folder(spec)]
+        words = [
+            sys.executable,
+            "-EPm",
+            SETUP_MODULE,
+            self._home.path,
+            self.prepared_folder(spec, attempt),
+        ]
         words.append(self._unprepared(attempt))
         layers, confined = msgspec.json.encode(spec.files), self._setup_sandbox(spec, attempt)
         return [*map(os.fsencode, words), layers, spec.setup, json.dumps(confined).encode(), *argv]
@@ -188,7 +209,7 @@ class Workspaces:
     def order(self, start: Start, now: float) -> Run:
         spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
         temporary = self._folders(attempt)[1]
-        secrets = {name.encode(): self._secrets.value(name) for name in spec.secrets}
+        secrets = {name.encode(): self._secrets.value(name, attempt) for name in spec.secrets}
         asked = {name.encode(): value for name, value in spec.env.items()} | secrets
         if b"PATH" in asked:
             asked[b"PATH"] += b":" + os.fsencode(self._home.bin)
@@ -223,12 +244,12 @@ class Workspaces:
 
     def warmth(self, start: Start) -> tuple[str, str]:
         """What its fork server preloads, and a key for all that its interpreter may depend on."""
-        spec = start.definition.spec
+        spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
         if not (function := spec.function):
             return "", ""
-        secrets = [self._secrets.value(name) for name in spec.secrets]
+        secrets = [self._secrets.value(name, attempt) for name in spec.secrets]
         given = (self._base, spec.env, spec.secrets, secrets, start.gpus, spec.cwd, spec.memory)
-        code = (function.code, function.python, spec.setup and self.prepared_folder(spec))
+        code = (function.code, function.python, spec.setup and self.prepared_folder(spec, attempt))
         who = (start.definition.user, spec.sandbox)
         return LAUNCHER_MODULE, content_digest(encode((given, code, who)))
 
@@ -242,7 +263,7 @@ class Workspaces:
             "code_folder": code_folder,
             "python": spec.function.python,
             "setup": spec.setup,
-            "prepared": self.prepared_folder(spec) if spec.setup else "",
+            "prepared": self.prepared_folder(spec, attempt) if spec.setup else "",
             "layers": msgspec.json.encode(spec.files),
             "module": spec.function.module,
             "name": spec.function.name,
@@ -268,9 +289,9 @@ class Workspaces:
             before = read_entries(spec.files, self._blobs)
             old: Source = self._blobs
             ask_git = not spec.sandbox  # We are not confined, and git obeys a planted .git/config.
-            if spec.setup and os.path.exists(f"{self.prepared_folder(spec)}.done"):
+            if spec.setup and os.path.exists(f"{self.prepared_folder(spec, attempt)}.done"):
                 kept = [entry.path for entry in before]
-                prepared_folder = self.prepared_folder(spec)
+                prepared_folder = self.prepared_folder(spec, attempt)
                 old = prepared = scan_folder(prepared_folder, keep=kept, ask_git=ask_git)
                 before = prepared.entries
                 if spec.function:  # It uses the environment where it is.
@@ -280,6 +301,7 @@ class Workspaces:
 
     def clear(self, attempt: str) -> list[str]:
         """Remove what is quick to remove. Gives the folders that are left for `remove_tree`."""
+        self._secrets.release(attempt)
         clear_spool(self._home, attempt)
         left = []
         for folder in self._folders(attempt):

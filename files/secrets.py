@@ -1,8 +1,13 @@
-"""A node's secrets: one private file each. Everywhere else they go by name."""
+"""A node's secrets: one private file each. Everywhere else they go by name.
+
+An attempt keeps a hard link to each file that it was given. To set or remove a secret only changes
+a name, so what a running attempt holds stays known, across restarts too.
+"""
 
 import os
 
 from byway.files.home import Home, remove, sync, write_durably
+from byway.files.removal import remove_tree
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import SECRET_BYTES_MAX, SECRET_BYTES_MIN, SECRETS_MAX
 
@@ -31,6 +36,11 @@ def check_secret_value(value: bytes) -> bytes:
     return value
 
 
+def _removed(name: str) -> BywayError:
+    hint = f"give it with `byway secret set {name} --all`"
+    return BywayError(f"the secret {name} has been removed", hint)
+
+
 class Secrets:
     def __init__(self, home: Home) -> None:
         self._folder = home.secrets
@@ -38,13 +48,41 @@ class Secrets:
     def names(self) -> list[str]:
         return sorted(filter(is_secret_name, os.listdir(self._folder)))[:SECRETS_MAX]
 
-    def value(self, name: str) -> bytes:
+    def _held(self, attempt: str) -> str:
+        return f"{self._folder}/.{attempt}"
+
+    def _path(self, name: str, attempt: str) -> str:
+        held = f"{self._held(attempt)}/{name}"
+        return held if attempt and os.path.exists(held) else f"{self._folder}/{name}"
+
+    def hold(self, names: list[str], attempt: str) -> None:
+        """Fix the values that an attempt gets, until `release`."""
+        self.release(attempt)
+        os.mkdir(self._held(attempt), 0o700)
+        for name in dict.fromkeys(names):
+            try:
+                os.link(f"{self._folder}/{name}", f"{self._held(attempt)}/{name}")
+            except FileNotFoundError:
+                raise _removed(name) from None
+
+    def release(self, attempt: str) -> None:
+        if os.path.exists(self._held(attempt)):
+            remove_tree(self._held(attempt))
+
+    def value(self, name: str, attempt: str) -> bytes:
         try:
-            with open(f"{self._folder}/{name}", "rb") as file:
+            with open(self._path(name, attempt), "rb") as file:
                 return check_secret_value(file.read(SECRET_BYTES_MAX + 1))
         except FileNotFoundError:
-            hint = f"give it with `byway secret set {name} --all`"
-            raise BywayError(f"the secret {name} has been removed", hint) from None
+            raise _removed(name) from None
+
+    def version(self, name: str, attempt: str = "") -> str:
+        """New with each `set`, and no clue to the value. Empty if there is none."""
+        try:
+            status = os.stat(self._path(name, attempt))
+        except FileNotFoundError:
+            return ""
+        return f"{status.st_ino}-{status.st_mtime_ns}"
 
     def set(self, name: str, value: bytes | None) -> None:
         path = f"{self._folder}/{check_secret_name(name)}"

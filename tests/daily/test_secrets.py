@@ -44,6 +44,29 @@ def test_a_secret_reaches_its_task_and_nothing_else(lan):
     assert holders[0].stat().st_mode & 0o777 == 0o600
 
 
+def test_a_new_value_reaches_new_setups_and_the_old_one_stays_guarded(node):
+    def holders():
+        files = (path for path in node.home.rglob("*") if path.is_file())
+        return [path for path in files if VALUE in path.read_bytes()]
+
+    gate, setup = node.cwd / "gate", ["--setup", 'printf %s "$TOKEN" > saved']
+    named = ["--secret", "TOKEN", *setup]
+    node.byway("secret", "set", "TOKEN", input=VALUE)
+    script = 'touch "$0.in"; until [ -e "$0" ]; do sleep 0.05; done; delegate -- echo "$TOKEN"'
+    task = node.detach(*named, "--patch", "p", "--", "sh", "-c", script, gate)
+    wait_until((node.cwd / "gate.in").exists)
+    assert node.delegate(*setup, "--", "cat", "saved").stdout == b""
+    node.byway("secret", "set", "TOKEN", input=b"another")
+    node.kill_daemon()
+    node.up()
+    assert node.delegate(*named, "--", "wc", "-c", "saved").stdout == b"7 saved\n"
+    gate.touch()
+    assert b"would be journalled" in node.byway("wait", task, check=False).stderr
+    wait_until(lambda: not any((node.home / "work").iterdir()))
+    node.byway("secret", "remove", "TOKEN")
+    assert holders() == [] and len(list((node.home / "setups").glob("*.done"))) == 1
+
+
 def test_placement_follows_the_secret_as_it_comes_and_goes(lan):
     ash, birch = lan.cluster(2)
 
