@@ -7,7 +7,6 @@ import errno
 import logging
 import math
 from dataclasses import dataclass, field
-from functools import partial
 
 import trio
 
@@ -21,7 +20,7 @@ from byway.daemon.transfers import Transfers, until_it_works
 from byway.daemon.worker.orders import Exit, Notice
 from byway.daemon.worker.processes import boot_id, kill_marked
 from byway.daemon.workspace import Workspaces, spool_path, value_path
-from byway.files.blobs import Blobs
+from byway.files.blobs import Blobs, NoRoom
 from byway.files.home import Home, remove
 from byway.files.removal import remove_tree
 from byway.files.trees import Corrupt
@@ -277,12 +276,22 @@ class Runner:
             outcome = with_value(outcome, ended, value, Blobs(self._home), node)
         if not (spec.fetch or spec.patch):
             return outcome
-        harvest = partial(self._workspaces.harvest, spec, job.id, outcome)
         try:
-            return await until_it_works(trio.to_thread.run_sync, harvest)
+            return await until_it_works(self._harvest, job, outcome)
         except (BywayError, RecursionError) as error:
             if outcome.state is State.SUCCEEDED:
                 why = error.message if isinstance(error, BywayError) else "they lie too deep"
                 outcome.state = State.FAILED
                 outcome.reason = f"its files could not be fetched: {why}"
             return outcome
+
+    async def _harvest(self, job: Job, outcome: Outcome) -> Outcome:
+        """A full disk is waited out. Files too large for a disk that is not full will never fit."""
+        spec = job.start.definition.spec
+        try:
+            return await trio.to_thread.run_sync(self._workspaces.harvest, spec, job.id, outcome)
+        except OSError as error:
+            too_large = isinstance(error, NoRoom) and self._engine.disk_state() == "ok"
+            if too_large or job.stop.is_set():
+                raise BywayError(error.strerror or str(error)) from None
+            raise

@@ -279,7 +279,7 @@ class Workspaces:
         folder, outcome = os.fsdecode(self.folder(spec, attempt)), replace(outcome)
         if spec.fetch:
             snapshot, unmatched = scan_globs(folder, [os.fsdecode(glob) for glob in spec.fetch])
-            outcome.files = self._blobs.store(snapshot)
+            outcome.files = self._blobs.take(snapshot, abandoned=not spec.cwd)
             if unmatched and outcome.state is State.SUCCEEDED:
                 outcome.reason = printable(f"no file matches --fetch {', '.join(unmatched)}")
         if spec.patch and spec.setup and os.path.exists(self._unprepared(attempt)):
@@ -296,7 +296,8 @@ class Workspaces:
                 before = prepared.entries
                 if spec.function:  # It uses the environment where it is.
                     before = [entry for entry in before if entry.path.split(b"/")[0] != b".venv"]
-            outcome.changes = self._blobs.store(scan_changes(folder, before, old, ask_git=ask_git))
+            changes = scan_changes(folder, before, old, ask_git=ask_git)
+            outcome.changes = self._blobs.take(changes, abandoned=True)
         return outcome
 
     def clear(self, attempt: str) -> list[str]:

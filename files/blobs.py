@@ -5,15 +5,18 @@ after gets a new mtime, which tells `gc` that somebody is about to use it. Threa
 but the folder, where each name appears atomically, and a lock between a claim and a removal.
 """
 
+import errno
 import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from byway.files.home import Home, remove, sync
 from byway.files.trees import Corrupt, Snapshot, entries_under, pages_of, read_blobs, read_file
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 from byway.protocol.tasks import NO_DATA, Data
+from byway.protocol.text import format_size
 from byway.protocol.trees import blob_of
 
 BLOB_MODE = 0o400
@@ -21,6 +24,10 @@ FSYNCS_MAX = 8  # For more files than this, one flush of the whole file system i
 TREE_SUFFIX = ".tree"
 
 _claims = threading.Lock()
+
+
+class NoRoom(OSError):
+    """Seen beforehand, so nothing was copied."""
 
 
 def size_of(path: str) -> int:
@@ -150,6 +157,29 @@ class Blobs:
         lacking = self.lacking(snapshot.blobs)
         self._put(zip(lacking, read_blobs(lacking, snapshot), strict=True))
         return self.put_root(snapshot.root)
+
+    def take(self, snapshot: Snapshot, *, abandoned: bool) -> Data:
+        """As `store`, but never fills the disk in vain. If room is short, and nothing will write to
+        the files again, they are linked. They keep their modes, so that this can be repeated."""
+        if abandoned and 2 * self._needed(snapshot) > self._free():
+            for data in self.lacking(snapshot.blobs):
+                if (path := snapshot.path_of(data)) and os.lstat(path).st_nlink == 1:
+                    with suppress(OSError):  # Such as another user's file, which is then copied.
+                        os.utime(path)
+                        sync(os.fsdecode(path))
+                        self._link(os.fsdecode(path), data)
+        if (needed := self._needed(snapshot)) > (free := self._free()):
+            sizes = f"they need {format_size(needed)}, and {format_size(free)} is free"
+            raise NoRoom(errno.ENOSPC, sizes)
+        return self.store(snapshot)
+
+    def _needed(self, snapshot: Snapshot) -> int:
+        block = os.statvfs(self._folder).f_frsize
+        return sum(data.size + -data.size % block for data in self.lacking(snapshot.blobs))
+
+    def _free(self) -> int:
+        disk = os.statvfs(self._folder)
+        return disk.f_bavail * disk.f_frsize
 
     def _missing(self, data: Data) -> Corrupt:
         return Corrupt(data, f"is missing from {self._folder}")

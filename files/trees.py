@@ -124,6 +124,10 @@ class Snapshot:
             else:
                 raise BywayError(f"the blob {next(group).blob[:12]} is not among these files")
 
+    def path_of(self, data: Data) -> bytes | None:
+        """Where that content was found on disk."""
+        return self._places.get(data.blob)
+
     def _holds(self, data: Data) -> bool:
         return not data.blob or data in self._manifest or data.blob in self._places
 

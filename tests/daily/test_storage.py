@@ -200,6 +200,17 @@ def test_a_full_disk_sets_off_a_collection_and_does_not_prevent_one(lan):
     host.delegate("--", "true")
 
 
+def test_a_result_too_large_to_copy_is_linked_or_fails_the_task(lan):
+    host = lan.add(disk="tmpfs", megabytes=48)
+    host.up()
+    make = ["--fetch", "big", "--out", lan.shared, "--", "sh", "-c"]
+    failed = host.delegate(*make, "head -c 26M /dev/zero > big; ln big twin", check=False)
+    assert failed.returncode and b"they need 26M, and" in failed.stderr
+    wait_until(lambda: names(host, "work") == [])
+    host.delegate(*make, "head -c 26M /dev/zero > big")
+    assert (lan.shared / "big").stat().st_size == 26 * MEGABYTE
+
+
 def test_a_crash_in_the_middle_loses_nothing_and_the_next_gc_finishes(node):
     bulky(node, 6)
     sent = project(node, "sent", **{f"f{number}": str(number) for number in range(1500)})
