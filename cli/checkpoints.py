@@ -69,8 +69,8 @@ class Place:
         keep = {*keep, *sent_paths(self.session, self.setting)}
         return scan_folder(os.fsdecode(self.folder), keep=keep, force=force)
 
-    def save(self, snapshot: Snapshot, why: str) -> str:
-        saved = Checkpoint(new_nonce(), send_tree(self.session, snapshot), why)
+    def save(self, snapshot: Snapshot, why: str, *, by_undo: bool = False) -> str:
+        saved = Checkpoint(new_nonce(), send_tree(self.session, snapshot), why, by_undo=by_undo)
         request(self.session, Save(saved.id, saved, self.folder), Noted)
         return saved.id
 
@@ -176,7 +176,7 @@ def undo(options: Namespace) -> int:
     # Whatever the undo would overwrite is saved first, even if it is ignored by now.
     current = place.scan(force=options.force, keep=[entry.path for entry in entries])
     current = replaceable(current, place.folder, entries, source)
-    saved = place.save(current, why)
+    saved = place.save(current, why, by_undo=True)
     blocked = restore(entries, source, os.fsdecode(place.folder), current.entries)
     for path in blocked:
         remark(f"{printable(path)} was left alone: it changed meanwhile, or holds ignored files")

@@ -39,4 +39,5 @@ ITEMS_MAX = 10_000_000  # In one batch.
 SPEECH_BYTES_MAX = 64 << 10
 SPEECHES_MAX = 100_000  # On one topic of one run.
 CHECKPOINTS_MAX = 1000  # Of one task or folder.
+UNDOS_SPARE = 1000  # Past that, `undo` may still make this many.
 WHY_CHARS_MAX = 4096

@@ -235,6 +235,7 @@ class Checkpoint(Plain):
     node: str = ""
     user: str = ""
     time: float = 0.0
+    by_undo: bool = False  # It holds what an undo replaced.
 
 
 class Cell(Plain):

@@ -7,7 +7,7 @@ from byway.daemon.core.context import Context
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Written
 from byway.protocol.ids import path_id, short
-from byway.protocol.limits import CHECKPOINTS_MAX
+from byway.protocol.limits import CHECKPOINTS_MAX, UNDOS_SPARE
 from byway.protocol.messages import Mark, Noted, Plant, Recall, Refuse, Remember
 from byway.protocol.tasks import Seed
 
@@ -60,13 +60,14 @@ class Cells:
 
     def on_mark(self, node: str, mark: Mark) -> None:
         run, task, nonce, checkpoint = mark.run, mark.task, mark.nonce, mark.checkpoint
-        reason = self.superseded(task, mark.attempt)
-        if not reason and (number := self._tables.count(f"{task}/marks", run)) <= CHECKPOINTS_MAX:
-            for key in (f"{task}/{number}", f"id/{checkpoint.id}"):
-                self._tables.checkpoints.put(key, checkpoint, run=run)
-            self._post.send(node, Noted(run=run, task=task, nonce=nonce))
+        reason, hint = self.superseded(task, mark.attempt), ""
+        most = CHECKPOINTS_MAX + (UNDOS_SPARE if checkpoint.by_undo else 0)
+        if not reason and (self._tables.counts.get(f"{task}/marks") or 0) >= most:
+            reason = f"the limit of {most} checkpoints has been reached here"
+            hint = "a new task, or the folder under a new name, starts a new history"
+        if reason:
+            self._post.send(node, Refuse(run=run, task=task, nonce=nonce, reason=reason, hint=hint))
             return
-        reason = (
-            reason or f"there are already {CHECKPOINTS_MAX} checkpoints here, which is the limit"
-        )
-        self._post.send(node, Refuse(run=run, task=task, nonce=nonce, reason=reason))
+        for key in (f"{task}/{self._tables.count(f'{task}/marks', run)}", f"id/{checkpoint.id}"):
+            self._tables.checkpoints.put(key, checkpoint, run=run)
+        self._post.send(node, Noted(run=run, task=task, nonce=nonce))
