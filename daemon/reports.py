@@ -101,6 +101,8 @@ def _waiting_for(task: Owned, node: Node) -> str:
         return ""
     if tally := task.tally:
         more = "" if tally.sealed else "; waiting for more, or for `byway cancel`"
+        if unbegun := tally.fed - tally.spawned:
+            more += f"; {unbegun} wait for others to end, as --jobs limits the open items"
         return (
             f"{tally.ended} of {tally.fed} items ended, {tally.unsuccessful} unsuccessfully{more}"
         )
