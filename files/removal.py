@@ -13,6 +13,9 @@ _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
 def remove_tree(path: str) -> None:
     """Also the folders that a task has made read-only. What resists is left for the next start."""
     with suppress(OSError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):  # It has put something else in its place.
+            os.unlink(path)
+            return
         parent, name = os.path.split(os.path.abspath(path))
         _remove_below(os.open(parent, os.O_PATH | os.O_DIRECTORY), [name])
 

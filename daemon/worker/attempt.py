@@ -124,9 +124,11 @@ class Attempt:
         if self._measure_at is not None and (self._measure_at <= _now() or not any_left):
             self._measure_at = _now() + WATCH_SECONDS
             if self._memory.exceeded():
+                # No TERM and no grace period, in which it could take the machine down.
+                signal_all(with_descendants(children(os.getpid())), signal.SIGKILL)
                 limit = format_size(self._order["memory_max"])
                 self._cut_short("exceeded", f"it used more than its --memory of {limit}")
-                self._kill_at = _now()  # A grace period would let it take the machine down.
+                self._kill_at = _now()
         if self._kill_at is None:
             if self._pid and self._limit_at is not None and self._limit_at <= _now():
                 self._cut_short("overdue", self._order["limit_reason"])

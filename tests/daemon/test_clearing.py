@@ -33,4 +33,4 @@ def test_removal_opens_locked_folders_and_follows_no_link(tmp_path):
     locked.chmod(0)
     for name in "top", "link", "missing":
         remove_tree(str(tmp_path / name))
-    assert kept.exists() and sorted(os.listdir(tmp_path)) == ["kept", "link"]
+    assert kept.exists() and sorted(os.listdir(tmp_path)) == ["kept"]

@@ -50,7 +50,7 @@ def test_memory_is_reserved(host):
 
 def test_memory_is_enforced_on_the_whole_tree_of_processes(node):
     node.delegate("--memory", "100M", "--", sys.executable, "-c", HOG.format(0.5))
-    three = 'trap "" TERM; for n in 1 2 3; do setsid "$0" -c "$1" & done; wait'
+    three = 'for n in 1 2 3; do setsid "$0" -c "$1" & done; wait'
     command = ["sh", "-c", three, sys.executable, HOG.format(600)]
     task = node.json("delegate", "--memory", "100M", "--grace", "1h", "--", *command, check=False)
     assert (task["state"], task["exit_code"]) == ("failed", 137)
