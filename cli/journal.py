@@ -5,7 +5,6 @@ import sys
 import time
 from argparse import Namespace
 
-from byway.cli import gc
 from byway.cli.parsing import Commands, add_command
 from byway.files.home import find_home
 from byway.protocol.readable import body_as_json, timestamp
@@ -18,7 +17,6 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "journal", journal, "print this node's records as JSON Lines")
     parser.add_argument("-f", "--follow", action="store_true", help="go on as more are written")
     parser.add_argument("--json", action="store_true", help="the output is JSON in any case")
-    gc.register(commands)
 
 
 def journal(options: Namespace) -> int:

@@ -4,7 +4,6 @@ import os
 import sys
 from argparse import Namespace
 
-from byway.cli import authority, service
 from byway.cli.parsing import Commands, Parser, add_command, add_json
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client.calls import call, exchange, on_every_node
@@ -24,8 +23,6 @@ def register(commands: Commands) -> None:
     _add_targets(add_command(actions, "set", set_secret, "read a value from stdin, and keep it"))
     _add_targets(add_command(actions, "remove", remove_secret, "forget a value"))
     add_json(add_command(actions, "list", list_secrets, "show which nodes have which names"))
-    authority.register(commands)
-    service.register(commands)
 
 
 def _add_targets(parser: Parser) -> None:

@@ -7,7 +7,6 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from byway.cli import doctor
 from byway.cli.parsing import Commands, add_command, duration, whole_number
 from byway.cli.terminal import remark
 from byway.files.home import Home, find_home
@@ -58,8 +57,6 @@ def register(commands: Commands) -> None:
         metavar="FILE",
         help="sign with this, from `byway authority export`, and not the node's own; - is stdin",
     )
-
-    doctor.register(commands)
 
 
 def init(options: argparse.Namespace) -> int:
