@@ -50,7 +50,7 @@ def render_json(graph: Graph) -> Iterator[bytes]:
         "unreached": graph.unreached,
         "gaps": graph.gaps,
     }
-    yield _ascii_json(head).removesuffix(b"}")
+    yield ascii_json(head).removesuffix(b"}")
     attempts = graph.attempts()
     tasks = (_task(graph.run, task, attempts.get(task.id, [])) for task in graph.tasks())
     yield from _member(b"tasks", tasks)
@@ -71,12 +71,12 @@ def _member(name: bytes, items: Iterable[object]) -> Iterator[bytes]:
     yield b',\n"%s":[' % name
     separator = b"\n"
     for item in items:
-        yield separator + _ascii_json(item)
+        yield separator + ascii_json(item)
         separator = b",\n"
     yield b"\n]"
 
 
-def _ascii_json(value: object) -> bytes:
+def ascii_json(value: object) -> bytes:
     """JSON may hold DEL and the C1 controls as they are, and a terminal may obey them."""
     text = _encode(value)
     if text.isascii() and b"\x7f" not in text:

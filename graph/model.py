@@ -16,6 +16,9 @@ from byway.protocol.readable import body_as_json
 from byway.protocol.records import Direction
 from byway.protocol.tasks import State, Task
 
+REUSED = "reused"
+NOT_SEEN = "not seen"
+
 _decode_task = Decoder[Task](Task)
 
 
@@ -57,6 +60,21 @@ class TaskRow(Struct, gc=False):
     def defined(self) -> Task | None:
         return _decode_task(self.definition) if self.definition else None
 
+    @property
+    def shown_state(self) -> str:
+        if self.reused is not None:
+            return REUSED
+        return self.state.value if self.seen else NOT_SEEN
+
+    @property
+    def wrong(self) -> bool:
+        """A task that was cancelled is not: that was somebody's wish, or another's fault."""
+        return self.state.final and self.state not in (State.SUCCEEDED, State.CANCELLED)
+
+    @property
+    def note(self) -> str:
+        return _note(self)
+
 
 class AttemptRow(Struct, gc=False):
     task: str
@@ -75,6 +93,18 @@ class AttemptRow(Struct, gc=False):
         if self.started is None or self.ended is None:
             return None
         return max(0.0, self.ended - self.started)
+
+    @property
+    def note(self) -> str:
+        return _note(self)
+
+
+def _note(end: TaskRow | AttemptRow) -> str:
+    """Why it did not succeed."""
+    if end.state is State.SUCCEEDED:
+        return ""
+    cause = end.reason or (f"exit {end.exit_code}" if end.exit_code else "")
+    return ": ".join(part for part in (cause, end.error) if part)
 
 
 class ItemRow(Struct, gc=False):

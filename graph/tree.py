@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from byway.graph.gates import gates
-from byway.graph.model import AttemptRow, Graph, ItemRow, TaskRow
+from byway.graph.model import NOT_SEEN, REUSED, AttemptRow, Graph, ItemRow, TaskRow
 from byway.protocol.ids import SHORT_ID_CHARS, short
 from byway.protocol.tasks import State
 from byway.protocol.text import clip, format_duration, printable
@@ -17,17 +17,15 @@ EVENTS_UNFOLDED_MAX = 5  # Of a task's checkpoints, and of what it heard: the la
 NAME_CHARS_MAX = 60
 NOTE_CHARS_MAX = 160
 
-_REUSED = "reused"
-_NOT_SEEN = "not seen"
 _GREEN, _YELLOW, _RED = "32", "33", "31"
 _COLOURS: dict[str, str] = {
     State.SUCCEEDED: _GREEN,
-    _REUSED: _GREEN,
+    REUSED: _GREEN,
     State.QUEUED: _YELLOW,
     State.HELD: _YELLOW,
     State.RUNNING: _YELLOW,
     State.CANCELLED: _YELLOW,
-    _NOT_SEEN: _YELLOW,
+    NOT_SEEN: _YELLOW,
 }
 _QUIET, _NOTABLE, _WRONG = range(3)
 
@@ -46,9 +44,7 @@ class _Branch(Struct, gc=False):
 
     @property
     def state(self) -> str:
-        if self.task.reused is not None:
-            return _REUSED
-        return self.task.state.value if self.task.seen else _NOT_SEEN
+        return self.task.shown_state
 
 
 class _Line(Struct, gc=False):
@@ -59,10 +55,12 @@ class _Line(Struct, gc=False):
     seconds: float | None = None
 
 
-def render_tree(graph: Graph, *, colour: bool = False, unfold: bool = False) -> Iterator[str]:
-    """Lines, without their ends."""
+def render_tree(
+    graph: Graph, *, colour: bool = False, unfold: bool = False, brief: bool = False
+) -> Iterator[str]:
+    """Lines, without their ends. `brief` folds all that has simply succeeded."""
     tops = _grow(graph)
-    lines = list(_walk(tops, unfold))
+    lines = list(_walk(tops, unfold, brief))
     state_chars = max((len(line.state) for line in lines), default=0)
     node_chars = max((len(line.node) for line in lines), default=0)
     durations = ["" if line.seconds is None else format_duration(line.seconds) for line in lines]
@@ -118,7 +116,7 @@ def _add_doings(graph: Graph, branches: dict[str, _Branch]) -> None:
             branch.add_event("messages", text)
 
 
-def _walk(tops: list[_Branch], unfold: bool) -> Iterator[_Line]:
+def _walk(tops: list[_Branch], unfold: bool, brief: bool) -> Iterator[_Line]:
     # Each entry has what goes before its own line, and before the lines below it.
     stack: list[tuple[_Branch | str, str, str]] = [(top, "", "") for top in reversed(tops)]
     while stack:
@@ -126,7 +124,8 @@ def _walk(tops: list[_Branch], unfold: bool) -> Iterator[_Line]:
         if isinstance(item, str):
             yield _Line(lead + item)
             continue
-        below = [*(item.children if unfold else _fold(item.children)), *_unstarted(item, unfold)]
+        children = item.children if unfold else _fold(item.children, brief)
+        below = [*children, *_unstarted(item, unfold)]
         margin = indent + ("│  " if below else "   ")
         yield from _describe(item, lead, margin)
         for plural, lines in item.events.items() if item.events else ():
@@ -139,12 +138,12 @@ def _walk(tops: list[_Branch], unfold: bool) -> Iterator[_Line]:
             stack.append((child, indent + twig, indent + trunk))
 
 
-def _fold(children: list[_Branch]) -> list[_Branch | str]:
-    if len(children) <= CHILDREN_UNFOLDED_MAX:
+def _fold(children: list[_Branch], brief: bool) -> list[_Branch | str]:
+    notable = sum(child.interest > _QUIET for child in children)
+    if len(children) <= CHILDREN_UNFOLDED_MAX and not (brief and notable < len(children)):
         return [*children]
     ranked = sorted(range(len(children)), key=lambda index: -children[index].interest)
-    notable = sum(child.interest > _QUIET for child in children)
-    count = min(max(notable, CHILDREN_QUIET_SHOWN), CHILDREN_UNFOLDED_MAX)
+    count = min(max(notable, 0 if brief else CHILDREN_QUIET_SHOWN), CHILDREN_UNFOLDED_MAX)
     hidden = [children[index] for index in ranked[count:]]
     summary = f"… {len(hidden):,} more: {_tally(Counter(child.state for child in hidden))}"
     if deeper := _count([below for child in hidden for below in child.children]):
@@ -156,7 +155,7 @@ def _unstarted(branch: _Branch, unfold: bool) -> Iterator[str]:
     """What a batch's list holds beyond its tasks."""
     over = branch.task.state.final
     if items := branch.unstarted:
-        fate = _NOT_SEEN if not items[0].seen else "never started" if over else "not started yet"
+        fate = NOT_SEEN if not items[0].seen else "never started" if over else "not started yet"
         if unfold:
             yield from (f"{clip(printable(i.input), NAME_CHARS_MAX)}  [{fate}]" for i in items)
         else:
@@ -200,8 +199,4 @@ def _tells_more(attempt: AttemptRow, task: TaskRow) -> bool:
 
 
 def _note(end: TaskRow | AttemptRow) -> str:
-    if end.state is State.SUCCEEDED:
-        return ""
-    cause = end.reason or (f"exit {end.exit_code}" if end.exit_code else "")
-    note = ": ".join(part for part in (cause, end.error) if part)
-    return f"  [{clip(printable(note), NOTE_CHARS_MAX)}]" if note else ""
+    return f"  [{clip(printable(end.note), NOTE_CHARS_MAX)}]" if end.note else ""
