@@ -1,0 +1,87 @@
+"""A gathered run in the JSON trace format that Perfetto opens: a process for each node.
+
+Perfetto cannot show slices that overlap on one track, so each row of a node's lane is a thread.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from byway.graph.document import ascii_json
+from byway.graph.model import Graph
+from byway.graph.timing import Bar, Span, Timing
+from byway.protocol.text import printable
+
+Event = dict[str, Any]
+_RUN_PROCESS = 1
+
+
+def render_perfetto(graph: Graph) -> Iterator[bytes]:
+    about = {"run": graph.run, "gaps": [gap.detail for gap in graph.gaps]}
+    yield b'{"metadata":%s,"traceEvents":[' % ascii_json(about)
+    separator = b"\n"
+    for event in _Trace(Timing(graph)).events():
+        yield separator + ascii_json(event)
+        separator = b",\n"
+    yield b"\n]}\n"
+
+
+def _microseconds(time: float) -> int:
+    return round(time * 1e6)
+
+
+def _slice(span: Span, begin: float, end: float, **details: object) -> Event:
+    task, start = span.task, _microseconds(begin)
+    about = {"task": task.id, "parent": task.parent, "command": task.command, **details}
+    return {
+        "ph": "X",
+        "name": printable(task.name) or task.id,
+        "ts": start,
+        "dur": _microseconds(end) - start,
+        "args": {key: value for key, value in about.items() if value is not None},
+    }
+
+
+def _name(what: str, name: str, **track: int) -> Event:
+    return {"ph": "M", "name": f"{what}_name", "args": {"name": printable(name)}, **track}
+
+
+class _Trace:
+    def __init__(self, timing: Timing) -> None:
+        self._timing = timing
+        self._processes: dict[str, int] = {}
+        number = _RUN_PROCESS + 1
+        for node, rows in sorted(timing.lanes.items()):
+            self._processes[node] = number  # Its threads take the numbers that follow.
+            number += rows + 1
+
+    def _track(self, bar: Bar) -> dict[str, int]:
+        process = self._processes[bar.attempt.node]
+        return {"pid": process, "tid": process + 1 + bar.row}
+
+    def events(self) -> Iterator[Event]:
+        yield _name("process", "critical path", pid=_RUN_PROCESS)
+        for stretch in self._timing.critical_path():
+            event = _slice(stretch.span, stretch.begin, stretch.end)
+            yield event | {"cat": "critical", "pid": _RUN_PROCESS, "tid": _RUN_PROCESS}
+        for node, process in self._processes.items():
+            yield _name("process", node, pid=process)
+            for row in range(self._timing.lanes[node]):
+                yield _name("thread", node, pid=process, tid=process + 1 + row)
+        for number, span in enumerate(self._timing.spans.values()):
+            for bar in span.bars:
+                attempt = bar.attempt
+                details = {"attempt": attempt.number, "state": attempt.state, "note": attempt.note}
+                event = _slice(span, bar.begin, bar.end, exit_code=attempt.exit_code, **details)
+                yield event | {"cat": attempt.state} | self._track(bar)
+            yield from self._flow(number, span)
+
+    def _flow(self, number: int, span: Span) -> Iterator[Event]:
+        """From the attempt that asked for a task to the task's first."""
+        parent = self._timing.spans.get(span.task.parent or "")
+        askers = [bar for bar in parent.bars if bar.begin <= span.begin < bar.end] if parent else []
+        if askers and span.bars:
+            flow, first = {"name": "delegate", "cat": "delegate", "id": number}, span.bars[0]
+            yield flow | {"ph": "s", "ts": _microseconds(span.begin)} | self._track(askers[-1])
+            yield (
+                flow | {"ph": "f", "bp": "e", "ts": _microseconds(first.begin)} | self._track(first)
+            )
