@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import shutil
 import sqlite3
 import subprocess
 from contextlib import ExitStack, closing
@@ -17,6 +18,7 @@ from byway.protocol.ids import child_id, content_digest
 from byway.protocol.messages import Accept, Admit, Feed, Noted, Offer, Refuse, Result, Say, Submit
 from byway.protocol.records import Record, Request, Row, Settle, Shelf, Spawn
 from byway.protocol.tasks import Ancestor, Data, Member, Outcome, Spec, Speech, State, Task
+from lab import require
 
 NAMES = ("ash", "birch", "cedar")
 
@@ -202,3 +204,13 @@ class Story:
 def story(tmp_path):
     with closing(Story(tmp_path)) as story:
         yield story
+
+
+@pytest.fixture(scope="module")
+def browser(isolated):
+    """The system's Chromium, which is shut in with the tests like everything else."""
+    from playwright.sync_api import sync_playwright
+
+    require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
