@@ -2,17 +2,18 @@
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import BinaryIO, NoReturn
 
 from byway.cli.parsing import Parser
 from byway.cli.terminal import remark, run_program, use_colour
 from byway.cli.via import add_via, obey_via
 from byway.files.home import find_home
+from byway.files.trees import read_file
 from byway.graph.document import render_json
 from byway.graph.locate import gather
 from byway.graph.model import Graph
@@ -20,8 +21,20 @@ from byway.graph.schema import application_of
 from byway.graph.tree import render_tree
 from byway.journal.schema import APPLICATION_ID as JOURNAL_APPLICATION_ID
 from byway.protocol.errors import EXIT_GAPS, BywayError
+from byway.protocol.tracing import trace_id
 
-FORMATS = ("tree", "json", "db")
+FORMATS = ("tree", "json", "html", "dot", "mermaid", "perfetto", "otlp", "db")
+_WITH_CONTENTS = ("html", "dot", "mermaid", "db")  # These show output or files, which take time.
+_SUFFIXES = {
+    ".perfetto.json": "perfetto",
+    ".otlp.json": "otlp",
+    ".json": "json",
+    ".html": "html",
+    ".dot": "dot",
+    ".gv": "dot",
+    ".mmd": "mermaid",
+    ".db": "db",
+}
 
 _HINTS = {
     "unreached": "gather again when it is up, or add a copy of its folder with --from",
@@ -46,10 +59,13 @@ def make_parser() -> Parser:
         "run", metavar="RUN", help="a run's or task's id, a prefix, `last`, or a gathered file"
     )
     formats = parser.add_mutually_exclusive_group()
-    formats.add_argument("--format", choices=FORMATS, help="tree, unless FILE ends in .json or .db")
+    formats.add_argument(
+        "--format", choices=FORMATS, help=f"tree, unless FILE ends in one of {' '.join(_SUFFIXES)}"
+    )
     formats.add_argument(
         "--json", dest="format", action="store_const", const="json", help="--format json"
     )
+    parser.add_argument("--endpoint", metavar="URL", help="send the run to this OTLP/HTTP receiver")
     parser.add_argument("-o", dest="output", metavar="FILE", help="write here, not to stdout")
     parser.add_argument(
         "--from",
@@ -61,44 +77,102 @@ def make_parser() -> Parser:
         help="also read a node's folder, a journal.db or a gathered file; needs no daemon",
     )
     add_via(parser)
-    parser.add_argument("--unfold", action="store_true", help="show every task of a wide tree")
+    parser.add_argument(
+        "--unfold", action="store_true", help="show every task of a wide tree or diagram"
+    )
+    parser.add_argument(
+        "--follow",
+        action="store_true",
+        help="first show the tree as it grows, until the run is over",
+    )
     return parser
 
 
 def run(argv: list[str]) -> int:
     options = make_parser().parse_args(argv)
     obey_via(options)
-    options.format = options.format or _format_of(options.output or "")
-    if options.format == "db" and not options.output and sys.stdout.isatty():
-        raise BywayError("a database is not for a terminal", "name a file with -o")
-    if options.output and application_of(options.output) == JOURNAL_APPLICATION_ID:
-        raise BywayError(f"{options.output} is a node's journal", "name another file with -o")
-    graph = gather(find_home(), options.run, options.paths, contents=options.format == "db")
-    with _destination(options.output) as file:
-        _write(graph, options, file)
+    options.format = options.format or ("otlp" if options.endpoint else _format_of(options.output))
+    _check(options)
+    write = _sender(options.endpoint) if options.endpoint else partial(_write, options)
+    home = find_home()
+    if options.follow:
+        from byway.cli.follow import follow
+
+        options.run = follow(home, options.run, options.paths)
+    graph = gather(home, options.run, options.paths, contents=options.format in _WITH_CONTENTS)
+    write(graph)
     for gap in graph.gaps:
         remark(f"gap: {gap.detail}", _HINTS.get(gap.kind, ""))
     return EXIT_GAPS if graph.gaps else 0
 
 
-def _format_of(path: str) -> str:
-    suffix = os.path.splitext(path)[1][1:]
-    return suffix if suffix in FORMATS else "tree"
+def _format_of(path: str | None) -> str:
+    return next((form for end, form in _SUFFIXES.items() if (path or "").endswith(end)), "tree")
 
 
-def _write(graph: Graph, options: argparse.Namespace, file: BinaryIO) -> None:
-    if options.format == "json":
-        file.writelines(render_json(graph))
-    elif options.format == "tree":
-        colour = not options.output and use_colour()
-        lines = render_tree(graph, colour=colour, unfold=options.unfold)
-        file.writelines(f"{line}\n".encode() for line in lines)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            graph.save(path := f"{folder}/gathered.db")
-            with open(path, "rb") as saved:
-                shutil.copyfileobj(saved, file)
-    file.flush()
+def _check(options: argparse.Namespace) -> None:
+    if options.endpoint and (options.output or options.format != "otlp"):
+        raise BywayError("--endpoint sends OTLP, and writes no file", "leave out --format and -o")
+    if options.output and application_of(options.output) == JOURNAL_APPLICATION_ID:
+        raise BywayError(f"{options.output} is a node's journal", "name another file with -o")
+    if options.output or options.endpoint:
+        return
+    if options.format in ("db", "html") and sys.stdout.isatty():
+        raise BywayError(f"--format {options.format} is not for a terminal", "name a file with -o")
+    if options.follow and options.format != "tree":
+        raise BywayError("--follow needs stdout for its tree", "name a file with -o")
+
+
+def _sender(url: str) -> Callable[[Graph], None]:
+    from byway.graph.otlp import HEADERS_VARIABLE, Endpoint
+
+    endpoint = Endpoint(url, os.environ.get(HEADERS_VARIABLE, ""))
+    return lambda graph: remark(f"sent {endpoint.send(graph):,} spans of {trace_id(graph.run)}")
+
+
+def _write(options: argparse.Namespace, graph: Graph) -> None:
+    with _destination(options.output) as file:
+        file.writelines(_render(graph, options))
+        file.flush()
+
+
+def _render(graph: Graph, options: argparse.Namespace) -> Iterable[bytes]:
+    """The rarer formats are imported only here, so that a tree does not wait for them."""
+    match options.format:
+        case "tree":
+            colour = not options.output and use_colour()
+            return _ended(render_tree(graph, colour=colour, unfold=options.unfold))
+        case "json":
+            return render_json(graph)
+        case "html":
+            from byway.graph.page import render_page
+
+            return render_page(graph)
+        case "dot" | "mermaid":
+            from byway.graph.diagrams import render_dot, render_mermaid
+
+            render = render_dot if options.format == "dot" else render_mermaid
+            return _ended(render(graph, unfold=options.unfold))
+        case "perfetto":
+            from byway.graph.perfetto import render_perfetto
+
+            return render_perfetto(graph)
+        case "otlp":
+            from byway.graph.otlp import render_otlp
+
+            return render_otlp(graph)
+        case _:
+            return _database(graph)
+
+
+def _ended(lines: Iterable[str]) -> Iterator[bytes]:
+    return (f"{line}\n".encode() for line in lines)
+
+
+def _database(graph: Graph) -> Iterator[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        graph.save(path := f"{folder}/gathered.db")
+        yield from read_file(path)
 
 
 @contextmanager
