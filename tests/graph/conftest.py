@@ -211,6 +211,6 @@ def browser(isolated):
     """The system's Chromium, which is shut in with the tests like everything else."""
     from playwright.sync_api import sync_playwright
 
-    require("chromium")
+    require("chromium-headless-shell")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"))
