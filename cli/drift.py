@@ -13,7 +13,12 @@ import msgspec
 from byway.cli.debugging import EXIT_FOUND, LINES_MAX, RUN_HELP, add_sources, load, plural
 from byway.cli.parsing import Commands, add_command
 from byway.cli.terminal import print_json, print_table, remark
+from byway.client.calls import exchange, on_every_node
+from byway.files.home import find_home
+from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
+from byway.protocol.queries import Done, Reconcile
+from byway.protocol.requests import Ask
 from byway.protocol.text import clip, printable
 
 if TYPE_CHECKING:
@@ -33,6 +38,11 @@ def register(commands: Commands) -> None:
         action="append",
         default=[],
         help="also check a policy file's [[expect]] tables, or compare with a good run",
+    )
+    parser.add_argument(
+        "--reconcile",
+        action="store_true",
+        help="first have each node check the run's processes, files and peers, and repair them",
     )
     add_sources(parser)
     parser = add_command(commands, "diff", diff, "show how the second run differs from the first")
@@ -55,6 +65,8 @@ def drift(options: Namespace) -> int:
     from byway.graph.drift import drift
     from byway.graph.trail import Trail
 
+    if options.reconcile:
+        _reconcile(options.run)
     trail = Trail(load(options, options.run, contents=True))
     result = drift(
         trail, [one for text in options.expect for one in _expected(options, trail, text)]
@@ -69,6 +81,17 @@ def drift(options: Namespace) -> int:
             summary += f"; {len(result.not_seen):,} not seen, or not yet (see --json)"
         print(f"run {short(trail.graph.run)}: {summary}")
     return EXIT_FOUND if result.findings else 0
+
+
+def _reconcile(text: str) -> None:
+    from byway.graph.locate import find_run
+
+    if os.path.isfile(text):
+        raise BywayError("--reconcile is for a run on live nodes", "give its id, and not a file")
+    order = Reconcile(find_run(home := find_home(), text))
+    answers = on_every_node(home, lambda line, peer: exchange(line, Ask(peer.id, order), Done))
+    if absent := [peer.name for peer, done in answers if done is None]:
+        remark(f"not reconciled, for want of an answer: {', '.join(absent)}")
 
 
 def _expected(options: Namespace, trail: Trail, text: str) -> Iterator[Finding]:

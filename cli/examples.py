@@ -78,6 +78,7 @@ EXAMPLES: dict[str, list[str]] = {
     ],
     "byway drift": [
         "byway drift last",
+        "byway drift last --reconcile",
         "byway drift 3f2a --expect policy.toml",
         "byway drift last --expect good.db   # against a run that went well",
     ],

@@ -32,6 +32,7 @@ from byway.daemon.office import Office
 from byway.daemon.outputs import Outputs
 from byway.daemon.pool import Pool
 from byway.daemon.reads import Reads
+from byway.daemon.reconciler import Reconciler
 from byway.daemon.runner import Runner
 from byway.daemon.server import CLIENTS_MAX, serve_clients
 from byway.daemon.service import Service
@@ -132,7 +133,10 @@ class Daemon:
                     Broadcast(),
                 )
                 collector = Collector(home, config, engine, cluster, workspaces, bells)
-                reads = Reads(home, self._reader, engine, outputs, transfers, broadcast, collector)
+                reconciler = Reconciler(home, engine, cluster, self._runner, transfers)
+                reads = Reads(
+                    home, self._reader, engine, outputs, transfers, broadcast, collector, reconciler
+                )
                 cluster.reads = reads.answer
                 settings = Settings(home, config, flags, engine, workspaces)
                 office = Office(
@@ -157,6 +161,7 @@ class Daemon:
                 nursery.start_soon(self._notifier.run)
                 nursery.start_soon(self._supervisor.feed_watchdog, engine)
                 nursery.start_soon(collector.run)
+                nursery.start_soon(reconciler.run)
                 log.info("%s is up in %s, with %d slots", self._me.name, home.path, config.slots)
                 ready()
                 await self._obey(signals, settings)

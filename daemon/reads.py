@@ -5,9 +5,11 @@ import os
 from byway.daemon.broadcast import Broadcast
 from byway.daemon.collector import Collector
 from byway.daemon.core.events import SecretsChanged
+from byway.daemon.core.reconciling import compare
 from byway.daemon.core.rows import Hosted, Tombstone
 from byway.daemon.engine import Engine
 from byway.daemon.outputs import Outputs, decode_owned
+from byway.daemon.reconciler import Reconciler
 from byway.daemon.reports import list_gates, list_rules, report_hosted, report_owned
 from byway.daemon.transfers import Transfers
 from byway.files.blobs import Blobs
@@ -43,6 +45,7 @@ class Reads:
         transfers: Transfers,
         broadcast: Broadcast,
         collector: Collector,
+        reconciler: Reconciler,
     ) -> None:
         self._home = home
         self._blobs = Blobs(home)
@@ -53,6 +56,7 @@ class Reads:
         self._transfers = transfers
         self._broadcast = broadcast
         self._collector = collector
+        self._reconciler = reconciler
         self._secrets = Secrets(home)
 
     async def answer(self, query: Query) -> Answer:
@@ -102,6 +106,10 @@ class Reads:
                 return await self._pull(query)
             case queries.ReadActivity():
                 return await self._collector.activities(query.runs)
+            case queries.Reconcile():
+                return await self._reconciler.reconcile(query.run)
+            case queries.Compare():
+                return compare(self._context, query)
             case queries.Collect():
                 return await self._collector.collect(query)
 

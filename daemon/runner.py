@@ -93,6 +93,10 @@ class Runner:
     def is_running(self, attempt: str) -> bool:
         return attempt in self._jobs
 
+    def workers(self) -> list[tuple[int, str]]:
+        """The pid of each that is busy, and its attempt."""
+        return list(self._attempts_by_pid.items())
+
     def attempt_above(self, pid: int) -> str | None:
         """The attempt that a process is part of. Workers adopt orphans, so none gets away."""
         if not pid:

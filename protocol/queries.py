@@ -294,6 +294,34 @@ class Activities(Tagged):
     runs: dict[str, Activity]  # Only those of which the node has records.
 
 
+class Reconcile(Tagged):
+    """Hold your journal of this run against the facts now. Answered by Done, once journalled."""
+
+    run: Id
+
+
+class Belief(Struct, array_like=True):
+    """That an attempt is open between the asker and the asked."""
+
+    run: Id
+    task: Id
+    attempt: Count
+    owned: bool  # By the asker, which is otherwise its executor.
+    record: str  # The asker's, on which it rests.
+
+
+class Compare(Tagged):
+    """Which of these do you not share? Answered by a Comparison."""
+
+    asker: Id
+    beliefs: list[Belief]
+
+
+class Comparison(Tagged):
+    denied: list[Belief]
+    received: Count  # How many of the asker's messages you have handled.
+
+
 class Collect(Tagged):
     """Run `gc` now. None stands for the node's own setting. Answered by a Collection."""
 
@@ -368,6 +396,8 @@ Query = (
     | ListGates
     | ReadRules
     | ReadActivity
+    | Reconcile
+    | Compare
     | Collect
 )
 Answer = (
@@ -386,5 +416,6 @@ Answer = (
     | Gates
     | Rules
     | Activities
+    | Comparison
     | Collection
 )

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from byway.protocol.messages import Answering
 from byway.protocol.policy import Policy
-from byway.protocol.records import Record, Row
+from byway.protocol.queries import Belief
+from byway.protocol.records import Discrepancy, Record, Row
 from byway.protocol.requests import (
     Cancel,
     Cancelling,
@@ -102,6 +103,14 @@ class Delivered(Struct):
     task: str
 
 
+class Found(Struct):
+    """By reconciliation. With a belief that a peer has denied, that attempt is given up."""
+
+    discrepancy: Discrepancy
+    cause: str
+    belief: Belief | None = None
+
+
 class Disk(Struct):
     state: DiskState
 
@@ -136,6 +145,7 @@ Event = (
     | Exited
     | Collected
     | Delivered
+    | Found
     | Disk
 )
 

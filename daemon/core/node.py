@@ -21,6 +21,7 @@ from byway.daemon.core.intake import Intake
 from byway.daemon.core.market import Market
 from byway.daemon.core.owner import Owner
 from byway.daemon.core.post import Post
+from byway.daemon.core.reconciling import Reconciling
 from byway.daemon.core.scopes import Scopes
 from byway.daemon.core.tables import Archive
 from byway.daemon.core.tickets import Tickets
@@ -103,6 +104,7 @@ class Node:
             events.Overdue: executor.on_overdue,
             events.Exited: self._on_exited,
             events.Collected: owner.on_collected,
+            events.Found: Reconciling(context, owner, executor).on_found,
             events.Disk: self._on_disk,
         }
         owner.recover()
