@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from byway.graph.findings import Finding, cite
 from byway.graph.model import TaskRow
 from byway.graph.trail import NAME_CHARS_MAX, Entry, Stint, Trail
-from byway.protocol.ids import work_digest
+from byway.protocol.ids import task_digest
 from byway.protocol.tasks import State
 from byway.protocol.text import clip, format_duration
 
@@ -36,11 +36,8 @@ def _requests(trail: Trail, task: TaskRow) -> dict[int, Requests]:
     asked: dict[int, Requests] = {}
     for child in trail.children.get(task.id, ()):
         for entry in trail.of(child.id, "submit"):
-            if (
-                entry.direction != "in"
-                and not (spec := (submit := entry.body).definition.spec).undoes
-            ):
-                work = (child.id, work_digest(spec))
+            if entry.direction != "in" and not (submit := entry.body).definition.spec.undoes:
+                work = (child.id, task_digest(submit.definition))
                 asked.setdefault(submit.parent_attempt, {}).setdefault(work, entry)
     return asked
 
