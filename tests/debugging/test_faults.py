@@ -1,6 +1,7 @@
 """Each kind of finding, from a fault that is done to real daemons."""
 
 import json
+import shutil
 
 from lab import wait_until
 
@@ -72,3 +73,59 @@ def test_a_partition_and_a_wrong_clock(lan):
     lan.converge()
     wait_until(lambda: "late" in details(ash, run))
     assert sorted(details(ash, run)) == ["clock", "late"]
+
+
+def test_a_lost_offer_a_retry_across_a_partition_and_an_owner_put_back_to_a_backup(lan):
+    ash, birch = lan.cluster(2, slots=1)
+    began = lan.shared / "began"
+
+    def attempts():
+        return began.read_text().split() if began.exists() else []
+
+    def offered_into_silence():
+        """A link outlasts a cut by some seconds. If it went first, no offer was made."""
+        lan.heal()
+        lan.converge()
+        lan.cut(ash, birch)
+        patience = ["--lost-after", "0s", "--start-within", "10s"]
+        task = ash.json("delegate", "--on", "birch", *patience, "--", "true", check=False)
+        return task["state"] == "lost" and task["id"]
+
+    run = wait_until(offered_into_silence)
+    assert report(ash, run)["findings"] == []
+    lan.heal()
+    lan.converge()
+    found = details(ash, run)
+    assert found.pop("unreceived").startswith("ash sent `offer` to birch, which ")
+    assert found.pop("unstarted").startswith("ash accepted it, and no node ever started it")
+    assert found == {}
+
+    ash.byway("drain")
+    run = ash.detach("--retries", 1, "--lost-after", "0s", "--", "sh", "-c", BLOCKED, lan.shared)
+    wait_until(lambda: attempts() and ash.json("byway", "ps")[0]["state"] == "running")
+    ash.byway("undrain")
+    lan.cut(ash, birch)
+    wait_until(lambda: attempts() == ["1", "2"])
+    lan.heal()
+    lan.converge()
+    wait_until(lambda: not birch.json("byway", "status")["running"])
+    (lan.shared / "go").touch()
+    ash.byway("wait", run)
+    assert details(ash, run) == {
+        "overlap": "attempt 2 started on ash before attempt 1 was known to have ended on birch"
+    }
+
+    (daemon := ash.daemon()).suspend()
+    shutil.copytree(ash.home, lan.shared / "backup", ignore=shutil.ignore_patterns("*socket"))
+    daemon.resume()
+    (lan.shared / "go").unlink()
+    run = ash.detach("--on", "birch", "--", "sh", "-c", BLOCKED, lan.shared)
+    wait_until(lambda: len(attempts()) == 3)
+    ash.power_off()
+    shutil.rmtree(ash.home)
+    shutil.copytree(lan.shared / "backup", ash.home)
+    ash.boot()
+    ash.up("--restored")
+    lan.converge()
+    wait_until(lambda: "orphan" in details(birch, run))
+    assert details(birch, run)["orphan"].endswith("its owner, ash, has no record of asking for it")

@@ -1,13 +1,16 @@
 """The simulator's runs, with all their odd work, gathered both under way and at rest."""
 
 from collections import Counter
+from itertools import permutations
 
 import pytest
 
+from byway.daemon.core.reconciling import beliefs, compare
 from byway.graph.diff import diff
 from byway.graph.drift import drift
 from byway.graph.failures import failures, is_failure
 from byway.graph.why import why
+from byway.protocol.queries import Compare
 
 MOMENTS = (1.3, 3.1, 5.2)
 
@@ -50,3 +53,26 @@ def test_every_task_has_a_why_whatever_went_wrong_and_whoever_is_away(simulation
             count = sum(map(is_failure, trail.tasks.values()))
             assert sum(group.count for group in groups) + consequences == count, seed
             assert diff(trail, trail).differences == [], seed
+
+
+@pytest.mark.parametrize("seeds", [40, pytest.param(2000, marks=pytest.mark.heavy)])
+@pytest.mark.timeout(1800)
+def test_peers_deny_no_belief_unless_a_journal_went_back_in_time(simulation, seeds):
+    """A denial costs an attempt, so no crash, partition or full disk may bring one about."""
+    compared = Counter()
+
+    def look(world, seed):
+        serving = [machine for machine in world.machines.values() if machine.serving]
+        for one, other in permutations(serving, 2):
+            held = beliefs(one.daemon.node.context, other.id)
+            answer = compare(other.daemon.node.context, Compare(one.id, held))
+            restored = any(name.endswith("restore from a backup") for name in world.tally)
+            assert (seed, answer.denied) == (seed, []) or restored
+            compared.update(belief.owned for belief in held)
+
+    for seed in range(seeds):
+        world = simulation(seed)
+        for tenths in range(300):
+            world.scope.later(tenths / 10, look, world, seed)
+        world.run()
+    assert compared[True] and compared[False]

@@ -75,7 +75,7 @@ def test_an_owner_that_is_restored_from_a_backup_leaves_an_orphan(stage):
     ash.start()
     world.wait(5)
     (trail,) = world.trails()
-    assert kinds(drift(trail).findings) == ["orphan"]
+    assert kinds(drift(trail).findings) == ["orphan", "unended"]
 
 
 def test_a_clock_that_jumps_back_is_found(stage):
