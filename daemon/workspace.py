@@ -28,6 +28,7 @@ from byway.protocol.masking import SECRETS_VARIABLE
 from byway.protocol.queries import Stream
 from byway.protocol.tasks import Outcome, Spec, State
 from byway.protocol.text import format_duration, printable
+from byway.protocol.tracing import traceparent
 
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -210,7 +211,9 @@ class Workspaces:
         spec, attempt = start.definition.spec, attempt_id(start.definition.id, start.number)
         temporary = self._folders(attempt)[1]
         secrets = {name.encode(): self._secrets.value(name, attempt) for name in spec.secrets}
-        asked = {name.encode(): value for name, value in spec.env.items()} | secrets
+        span = traceparent(start.definition.run, start.definition.id, start.number)
+        asked = {b"TRACEPARENT": span.encode()}  # Unless it was given one.
+        asked |= {name.encode(): value for name, value in spec.env.items()} | secrets
         if b"PATH" in asked:
             asked[b"PATH"] += b":" + os.fsencode(self._home.bin)
         if secrets:

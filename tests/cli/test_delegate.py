@@ -65,6 +65,7 @@ def test_the_environment_is_clean(node):
     done = node.delegate("--env", "A=b=c", "--env", b"B=\xff", "--", "env", "-0", env={"LEAK": "1"})
     found = dict(entry.split(b"=", 1) for entry in done.stdout.split(b"\0")[:-1])
     ours = {b"BYWAY_" + name for name in (b"HOME", b"NODE", b"RUN", b"TASK", b"ATTEMPT")}
+    ours.add(b"TRACEPARENT")
     assert set(found) == {b"PATH", b"HOME", b"LANG", b"USER", b"TMPDIR", b"A", b"B"} | ours
     assert (found[b"A"], found[b"B"]) == (b"b=c", b"\xff")
     assert (found[b"BYWAY_NODE"], found[b"BYWAY_ATTEMPT"]) == (b"ash", b"1")
