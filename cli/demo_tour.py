@@ -1,6 +1,7 @@
 """What `byway demo` does: form a cluster on the loopback, run `demo_job` there, and gather it.
 
-It uses the programs as a person would. However it ends, its processes and folders go with it.
+It uses the programs as a person would. However it ends, its processes and folders go with it,
+and only the run's page is left.
 """
 
 import json
@@ -15,6 +16,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from byway.cli import demo_job
 from byway.cli.terminal import print_table
@@ -24,6 +26,7 @@ from byway.protocol.text import clip, printable
 
 NAMES = ("ash", "birch", "cedar")
 DAEMON_FLAGS = ("--interface", "lo", "--port", "0", "--slots", "1")
+PAGE_NAME = "byway-demo.html"
 TYPES_SHOWN_MAX = 5  # The rest are only in the total.
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -60,7 +63,7 @@ class Node:
         return done.stdout
 
 
-def tour(named: str | None) -> None:
+def tour(named: str | None, page: str | None) -> None:
     folder = os.path.abspath(sysconfig.get_path("stdlib") if named is None else named)
     try:
         os.scandir(folder).close()
@@ -69,6 +72,8 @@ def tour(named: str | None) -> None:
             f"cannot read the folder {folder}: {error.strerror}",
             "name another, or none for Python's standard library",
         ) from None
+    if page and (os.path.isdir(page) or not _can_write(page)):
+        raise BywayError(f"cannot write {page}", "give -o a file in a folder that you may write to")
 
     with _leaving_no_trace() as homes:
         ash, birch, cedar = (Node(name, homes) for name in NAMES)
@@ -82,11 +87,27 @@ def tour(named: str | None) -> None:
 
         _say("\n3. Nobody declared a graph. `gather` recovers it from the three journals.\n")
         ash.run("gather", "last", show=True)
+
+        page = page or _default_page()
+        ash.run("gather", "last", "--format", "html", "-o", os.path.abspath(page))
+        _say("\n4. The same run is now a page, with a timeline. Open it in a browser:\n")
+        _say(f"  {Path(page).absolute().as_uri()}")
     _say("\nThe three nodes are gone again. To try next:\n")
     if not shutil.which("delegate"):
         programs = os.path.dirname(os.path.abspath(sys.argv[0]))
         _say(f'  export PATH={printable(shlex.quote(programs))}:"$PATH"')
     _say(NEXT_STEPS)
+
+
+def _can_write(path: str) -> bool:
+    folder = os.path.dirname(path) or "."
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
+def _default_page() -> str:
+    if _can_write(PAGE_NAME):
+        return PAGE_NAME
+    return os.path.join(tempfile.mkdtemp(prefix="byway-page-"), PAGE_NAME)
 
 
 def _form_cluster(founder: Node, others: list[Node]) -> None:

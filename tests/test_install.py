@@ -19,6 +19,7 @@ def assert_demo_runs(host, programs):
     # Nothing of Byway's is on this PATH, so the programs must find each other.
     demo = host.run([programs / "byway", "demo", "notes"], env={"PATH": "/usr/bin:/bin"})
     assert [".txt", "1", "321"] in [line.split() for line in demo.stdout.decode().splitlines()]
+    assert '"name":"count notes/"' in (host.cwd / "byway-demo.html").read_text()
 
 
 def test_the_demo_runs_from_a_wheel(isolated, host, source, tmp_path):

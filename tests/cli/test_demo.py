@@ -1,4 +1,4 @@
-"""`byway demo` gets the right answer from a tree that follows its input, and leaves nothing."""
+"""`byway demo` gets the right answer from a tree that follows its input, and leaves only a page."""
 
 import os
 import re
@@ -51,11 +51,14 @@ def test_the_answer_and_the_tree_follow_the_folder(visitor):
     assert sorted(counted) == ["-odd", "big", "nested", "project"]
     assert "\x1b" not in output
     assert done.stderr == b""
+    page = visitor.cwd / "byway-demo.html"
+    assert page.as_uri() in output and '"name":"count nested/"' in page.read_text()
     assert_nothing_is_left(visitor)
 
 
 def test_by_default_it_spreads_the_standard_library_over_the_nodes(visitor):
-    output = visitor.byway("demo").stdout.decode()
+    output = visitor.byway("demo", "-o", "my page").stdout.decode()
+    assert "count encodings/" in (visitor.cwd / "my page").read_text()
     tree = output.partition("\n3.")[2].partition("To try next")[0]
     assert "count encodings/" in tree
     assert all(name in tree for name in ("ash", "birch", "cedar"))
@@ -91,6 +94,20 @@ def test_a_missing_folder_is_named(visitor):
     done = visitor.byway("demo", "absent", check=False)
     assert (done.returncode, done.stdout) == (EXIT_REFUSED, b"")
     assert b"absent: No such file or directory\nhint:" in done.stderr
+
+
+@pytest.mark.parametrize("page", ["absent/run.html", "tmp"])
+def test_a_page_that_cannot_be_written_is_refused_at_once(visitor, page):
+    done = visitor.byway("demo", "-o", page, check=False)
+    assert (done.returncode, done.stdout) == (EXIT_REFUSED, b"")
+    assert f"cannot write {page}\nhint:".encode() in done.stderr
+
+
+def test_from_a_read_only_folder_the_page_goes_to_a_temporary_one(visitor):
+    script = "mkdir fixed; mount -t tmpfs -o ro none fixed; cd fixed; exec byway demo ."
+    output = visitor.run(["unshare", "--mount", "sh", "-ec", script]).stdout.decode()
+    (page,) = visitor.cwd.glob("tmp/*/byway-demo.html")
+    assert page.as_uri() in output
 
 
 def test_the_job_counts_only_regular_text_files(tmp_path):
