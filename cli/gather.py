@@ -24,7 +24,7 @@ from byway.protocol.errors import EXIT_GAPS, BywayError
 from byway.protocol.tracing import trace_id
 
 FORMATS = ("tree", "json", "html", "dot", "mermaid", "perfetto", "otlp", "db")
-_WITH_CONTENTS = ("html", "dot", "mermaid", "db")  # These show output or files, which take time.
+_WITHOUT_CONTENTS = ("tree", "json")  # These show no output or files, which take time to read.
 _SUFFIXES = {
     ".perfetto.json": "perfetto",
     ".otlp.json": "otlp",
@@ -99,7 +99,8 @@ def run(argv: list[str]) -> int:
         from byway.cli.follow import follow
 
         options.run = follow(home, options.run, options.paths)
-    graph = gather(home, options.run, options.paths, contents=options.format in _WITH_CONTENTS)
+    contents = options.format not in _WITHOUT_CONTENTS
+    graph = gather(home, options.run, options.paths, contents=contents)
     write(graph)
     for gap in graph.gaps:
         remark(f"gap: {gap.detail}", _HINTS.get(gap.kind, ""))

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from byway.graph.document import ascii_json
+from byway.graph.lineage import Lineage
 from byway.graph.model import AttemptRow, Graph, TaskRow
 from byway.graph.timing import Timing
 from byway.protocol.errors import BywayError
@@ -19,7 +20,7 @@ from byway.protocol.text import clip, printable
 from byway.protocol.tracing import span_id, trace_id
 from byway.protocol.versions import RELEASE
 
-SPANS_AT_ONCE_MAX = 500  # With the next limit, a request stays under the usual 4 MiB.
+SPANS_AT_ONCE_MAX = 250  # With the limits on values, a request stays under the usual 4 MiB.
 VALUE_CHARS_MAX = 1000
 ANSWER_BYTES_MAX = 64 << 10
 ANSWER_SECONDS_MAX = 30.0
@@ -30,6 +31,7 @@ _UNSET, _OK, _ERROR = range(3)
 _PROTOBUF = "application/x-protobuf"
 
 Map = dict[str, Any]
+Value = str | int | list[str]
 
 
 def render_otlp(graph: Graph) -> Iterator[bytes]:
@@ -49,7 +51,7 @@ def _requests(graph: Graph, spell: Callable[[str], str]) -> Iterator[Map]:
 
 
 def _spans(graph: Graph, spell: Callable[[str], str]) -> Iterator[Map]:
-    trace = spell(trace_id(graph.run))
+    trace, lineage = spell(trace_id(graph.run)), Lineage(graph)
 
     def make(name: str, own: str, parent: str | None, begin: float, end: float) -> Map:
         return {
@@ -65,23 +67,35 @@ def _spans(graph: Graph, spell: Callable[[str], str]) -> Iterator[Map]:
     for span in Timing(graph, align=False).spans.values():
         task, own = span.task, span_id(span.task.id)
         parent = task.parent and span_id(task.parent)
-        about = {
+        about: dict[str, Value | None] = {
             "byway.task": task.id,
             "byway.state": task.shown_state,
             "byway.key": task.key,
             "byway.input": task.input,
             "byway.reused": task.reused,
             "process.command_line": task.command or None,
+            "byway.files.took": lineage.took(task.id) or None,
+            "byway.files.made": lineage.made(task.id, 0) or None,
         }
-        yield make(task.name or task.id, own, parent, span.begin, span.end) | _ending(task, about)
+        links = [
+            {
+                "traceId": trace,
+                "spanId": spell(span_id(origin.task, origin.attempt)),
+                "attributes": _attributes({"file.path": path}),
+            }
+            for origin, path in lineage.origins(task.id).items()
+        ]
+        made = make(task.name or task.id, own, parent, span.begin, span.end)
+        yield made | _ending(task, about) | {"links": links}
         for bar in span.bars:
             number = bar.attempt.number
             about = {"byway.task": task.id, "byway.state": bar.attempt.state.value}
+            about["byway.files.made"] = lineage.made(task.id, number) or None
             made = make(f"attempt {number}", span_id(task.id, number), own, bar.begin, bar.end)
             yield made | _ending(bar.attempt, about)
 
 
-def _ending(end: TaskRow | AttemptRow, about: Mapping[str, str | None]) -> Map:
+def _ending(end: TaskRow | AttemptRow, about: Mapping[str, Value | None]) -> Map:
     status: Map = {"code": _OK if end.state == "succeeded" else _UNSET}
     if end.state.final and end.state != "succeeded":
         status = {
@@ -92,8 +106,10 @@ def _ending(end: TaskRow | AttemptRow, about: Mapping[str, str | None]) -> Map:
     return {"status": status, "attributes": _attributes({**about, **more})}
 
 
-def _attributes(values: Mapping[str, str | int | None]) -> list[Map]:
-    def typed(value: str | int) -> Map:
+def _attributes(values: Mapping[str, Value | None]) -> list[Map]:
+    def typed(value: Value) -> Map:
+        if isinstance(value, list):
+            return {"arrayValue": {"values": list(map(typed, value))}}
         if isinstance(value, int):
             return {"intValue": str(value)}
         return {"stringValue": clip(printable(value), VALUE_CHARS_MAX)}

@@ -3,10 +3,12 @@
 Perfetto cannot show slices that overlap on one track, so each row of a node's lane is a thread.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from byway.graph.document import ascii_json
+from byway.graph.lineage import Lineage
 from byway.graph.model import Graph
 from byway.graph.timing import Bar, Span, Timing
 from byway.protocol.text import printable
@@ -19,7 +21,7 @@ def render_perfetto(graph: Graph) -> Iterator[bytes]:
     about = {"run": graph.run, "gaps": [gap.detail for gap in graph.gaps]}
     yield b'{"metadata":%s,"traceEvents":[' % ascii_json(about)
     separator = b"\n"
-    for event in _Trace(Timing(graph)).events():
+    for event in _Trace(graph).events():
         yield separator + ascii_json(event)
         separator = b",\n"
     yield b"\n]}\n"
@@ -46,8 +48,10 @@ def _name(what: str, name: str, **track: int) -> Event:
 
 
 class _Trace:
-    def __init__(self, timing: Timing) -> None:
-        self._timing = timing
+    def __init__(self, graph: Graph) -> None:
+        self._timing = timing = Timing(graph)
+        self._lineage = Lineage(graph)
+        self._flow_ids = itertools.count()
         self._processes: dict[str, int] = {}
         number = _RUN_PROCESS + 1
         for node, rows in sorted(timing.lanes.items()):
@@ -67,21 +71,38 @@ class _Trace:
             yield _name("process", node, pid=process)
             for row in range(self._timing.lanes[node]):
                 yield _name("thread", node, pid=process, tid=process + 1 + row)
-        for number, span in enumerate(self._timing.spans.values()):
+        for task, span in self._timing.spans.items():
             for bar in span.bars:
                 attempt = bar.attempt
-                details = {"attempt": attempt.number, "state": attempt.state, "note": attempt.note}
-                event = _slice(span, bar.begin, bar.end, exit_code=attempt.exit_code, **details)
+                event = _slice(
+                    span,
+                    bar.begin,
+                    bar.end,
+                    attempt=attempt.number,
+                    state=attempt.state,
+                    note=attempt.note,
+                    exit_code=attempt.exit_code,
+                    took=self._lineage.took(task) or None,
+                    made=self._lineage.made(task, attempt.number) or None,
+                )
                 yield event | {"cat": attempt.state} | self._track(bar)
-            yield from self._flow(number, span)
+            if span.bars:
+                yield from self._flows(span)
 
-    def _flow(self, number: int, span: Span) -> Iterator[Event]:
-        """From the attempt that asked for a task to the task's first."""
+    def _flows(self, span: Span) -> Iterator[Event]:
+        """To a task's first attempt: from the one that asked, and those that made its files."""
         parent = self._timing.spans.get(span.task.parent or "")
         askers = [bar for bar in parent.bars if bar.begin <= span.begin < bar.end] if parent else []
-        if askers and span.bars:
-            flow, first = {"name": "delegate", "cat": "delegate", "id": number}, span.bars[0]
-            yield flow | {"ph": "s", "ts": _microseconds(span.begin)} | self._track(askers[-1])
-            yield (
-                flow | {"ph": "f", "bp": "e", "ts": _microseconds(first.begin)} | self._track(first)
-            )
+        if askers:
+            yield from self._flow("delegate", "delegate", askers[-1], span.begin, span.bars[0])
+        for origin, path in self._lineage.origins(span.task.id).items():
+            maker = self._timing.spans.get(origin.task)
+            for bar in maker.bars if maker else []:
+                if bar.attempt.number == origin.attempt:
+                    last_moment = max(bar.begin, bar.end - 2e-6)  # A flow starts inside its slice.
+                    yield from self._flow("file", path, bar, last_moment, span.bars[0])
+
+    def _flow(self, kind: str, name: str, start: Bar, time: float, end: Bar) -> Iterator[Event]:
+        flow = {"name": name, "cat": kind, "id": next(self._flow_ids)}
+        yield flow | {"ph": "s", "ts": _microseconds(time)} | self._track(start)
+        yield flow | {"ph": "f", "bp": "e", "ts": _microseconds(end.begin)} | self._track(end)

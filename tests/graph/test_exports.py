@@ -1,5 +1,6 @@
 """Diagrams and traces, read by the programs that they are for."""
 
+import hashlib
 import http.server
 import itertools
 import json
@@ -24,7 +25,7 @@ from byway.protocol.text import printable
 from byway.protocol.tracing import span_id, trace_id, traceparent
 from lab import Unavailable, require, wait_until
 
-TOOLS = Path(__file__).parents[2] / ".venv/tools"  # scripts/test-heavy installs them.
+TOOLS = Path(__file__).parents[2] / ".venv/tools"  # scripts/readers installs them.
 ODD_NAMES = [
     'a"] -> b; }\\',
     "\\N &amp; <b>x</b> #35;",
@@ -33,6 +34,14 @@ ODD_NAMES = [
     "\x1b[2J\x9b\x7f\n\u202eé 漢",
     "style a:b#c; classDef",
 ]
+OWN_SPAN = """import os, sys
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.propagate import extract
+from opentelemetry.sdk.trace import TracerProvider, export
+provider = TracerProvider()
+provider.add_span_processor(export.SimpleSpanProcessor(OTLPSpanExporter(sys.argv[1])))
+above = extract({"traceparent": os.environ["TRACEPARENT"]})
+provider.get_tracer("job").start_span("own", above).end()"""
 
 
 @pytest.fixture
@@ -63,7 +72,7 @@ def drawn(graph):
 
 def tool(path):
     if not (TOOLS / path).exists():
-        raise Unavailable(f"not installed: {TOOLS / path}")
+        raise Unavailable(f"{path} is not installed: run `scripts/readers`")
     return TOOLS / path
 
 
@@ -78,16 +87,62 @@ def test_a_large_diagram_keeps_the_failure_and_counts_the_rest(wide, monkeypatch
     assert len("\n".join(render_mermaid(wide))) < diagrams.MERMAID_CHARS_MAX
 
 
-def test_a_file_stands_between_its_maker_and_its_taker(node):
+def test_a_file_leads_from_its_maker_to_its_taker(node):
     script = """delegate --name make --fetch table -- sh -c 'echo rows > table'
-        delegate --name use --send table -- delegate --name inherit -- true"""
+        delegate --name use --send table -- delegate --name inherit -- true
+        delegate --name later --fetch copy -- sh -c 'echo rows > copy'"""
     node.delegate("--", "sh", "-ec", script)
     require("dot")
     source = node.gather("last", "--format", "dot").stdout
     laid = json.loads(subprocess.check_output(["dot", "-Tjson0"], input=source))
     names = [box["label"].partition("\\n")[0] for box in laid["objects"]]
     lines = [(names[line["tail"]], names[line["head"]]) for line in laid["edges"]]
-    assert [line for line in lines if "table" in line] == [("make", "table"), ("table", "use")]
+    expected = [("make", "table"), ("later", "table"), ("table", "use")]
+    assert sorted(line for line in lines if "table" in line) == sorted(expected)
+
+    table = hashlib.sha256(b"rows\n").hexdigest() + "  table"
+    events = json.loads(node.gather("last", "--format", "perfetto").stdout)["traceEvents"]
+    slices = {event["name"]: event for event in events if event.get("cat") == "succeeded"}
+    assert slices["make"]["args"]["made"] == slices["use"]["args"]["took"] == [table]
+    ends = [
+        (flow["ph"], name)
+        for flow in events
+        for name, one in slices.items()
+        if flow.get("cat") == "file" and flow["tid"] == one["tid"]
+        if one["ts"] <= flow["ts"] < one["ts"] + one["dur"]
+    ]
+    assert ends == [("s", "make"), ("f", "use"), ("s", "make"), ("f", "inherit")]
+
+    request = json.loads(node.gather("last", "--format", "otlp").stdout)
+    spans = {span["name"]: span for span in request["resourceSpans"][0]["scopeSpans"][0]["spans"]}
+    (link,) = spans["use"]["links"]
+    assert link["spanId"] == span_id(slices["make"]["args"]["task"], 1)
+    took = {
+        "key": "byway.files.took",
+        "value": {"arrayValue": {"values": [{"stringValue": table}]}},
+    }
+    assert took in spans["use"]["attributes"]
+
+
+def test_of_many_files_a_trace_names_first_those_that_were_passed_on(node):
+    script = """delegate --name make --fetch '*' -- sh -c 'for n in $(seq 20); do echo $n >$n; done'
+        delegate --name use --send 9 -- true"""
+    node.delegate("--", "sh", "-ec", script)
+    events = json.loads(node.gather("last", "--format", "perfetto").stdout)["traceEvents"]
+    (made,) = [event["args"]["made"] for event in events if "made" in event.get("args", {})]
+    assert (made[0].split()[1], made[8:]) == ("9", ["… 12 more"])
+
+
+def test_each_attempt_is_told_its_own_span_unless_it_is_given_another(node):
+    script = """echo $TRACEPARENT >> "$0"; [ $BYWAY_ATTEMPT = 2 ] || exit 1
+        delegate -- printenv TRACEPARENT >> "$0"
+        delegate --env TRACEPARENT=mine -- printenv TRACEPARENT"""
+    done = node.delegate("--retries", "1", "--", "sh", "-c", script, node.cwd / "told")
+    assert done.stdout == b"mine\n"
+    request = json.loads(node.gather("last", "--format", "otlp").stdout)
+    spans = request["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    attempts = [f"00-{s['traceId']}-{s['spanId']}-01" for s in spans if "attempt" in s["name"]]
+    assert (node.cwd / "told").read_text().split() == attempts[:3]
 
 
 @pytest.mark.parametrize("form", ["tree", "json", "html", "dot", "mermaid", "perfetto", "otlp"])
@@ -203,7 +258,9 @@ def test_what_an_endpoint_does_not_take_is_an_error(story, receiver):
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
 def test_phoenix_returns_the_same_parents_and_times(isolated, node, tmp_path):
-    node.delegate("--", "sh", "-c", "delegate -- delegate -- true; ! delegate --retries 1 -- false")
+    script = """delegate --fetch told -- sh -c 'echo $TRACEPARENT > told'
+        delegate --send told -- delegate -- cat told; ! delegate --retries 1 -- false"""
+    told = node.delegate("--", "sh", "-c", script).stdout.decode().strip()
     node.gather("last", "-o", "run.db")
     graph = Graph.open(str(node.cwd / "run.db"))
     url = "http://127.0.0.1:6006"
@@ -225,11 +282,16 @@ def test_phoenix_returns_the_same_parents_and_times(isolated, node, tmp_path):
             wait_until(lambda: phoenix.poll() is not None or returned(), timeout=600, interval=1)
             gather = Path(sys.executable).with_name("gather")
             subprocess.run([gather, graph.path, "--endpoint", url], check=True)
-            wait_until(lambda: len(returned()["data"]) == 9)
+            own = [tool("phoenix/bin/python"), "-c", OWN_SPAN, f"{url}/v1/traces"]
+            subprocess.run(own, env={"TRACEPARENT": told}, check=True)
+            wait_until(lambda: len(returned()["data"]) == 12)
             spans = returned()["data"]
         finally:
             phoenix.kill()
     assert {span["context"]["trace_id"] for span in spans} == {trace_id(graph.run)}
+    (own,) = [span for span in spans if span["name"] == "own"]
+    spans.remove(own)
+    assert own["parent_id"] == span_id(list(graph.tasks())[1].id, 1)
     assert {
         span["context"]["span_id"]: (
             span["parent_id"] or "",
