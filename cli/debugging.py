@@ -27,7 +27,7 @@ def add_sources(parser: Parser) -> None:
         metavar="PATH",
         action="append",
         default=[],
-        help="also read a node's folder, a journal.db or a gathered file",
+        help="also read a node's folder, a journal.db, a gathered file or ssh://HOST",
     )
     add_json(parser)
 

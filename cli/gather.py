@@ -40,7 +40,7 @@ _HINTS = {
     "unreached": "gather again when it is up, or add a copy of its folder with --from",
     "missing": "add a later copy of its journal with --from, if there is one",
     "collected": "add a file that was gathered before that, or a backup, with --from",
-    "unreadable": "--from takes a node's folder, a journal.db or a gathered file",
+    "unreadable": "--from takes a node's folder, a journal.db, a gathered file or ssh://HOST",
 }
 
 
@@ -74,7 +74,7 @@ def make_parser() -> Parser:
         action="extend",
         nargs="+",
         default=[],
-        help="also read a node's folder, a journal.db or a gathered file; needs no daemon",
+        help="also read a node's folder, journal.db, gathered file or ssh://HOST; needs no daemon",
     )
     add_via(parser)
     parser.add_argument(

@@ -74,7 +74,7 @@ def invite(options: argparse.Namespace) -> int:
     from byway.protocol.requests import Invitation, Invite
 
     home = find_home()
-    if not home.in_cluster:
+    if not (home.via or home.in_cluster):
         raise BywayError("this node is not in a cluster", "make one with `byway init`")
     print(call(home, Invite(options.uses, options.expires), Invitation).token, flush=True)
     if sys.stdout.isatty():

@@ -23,6 +23,7 @@ from byway.protocol.requests import (
 
 T = TypeVar("T")
 NODES_AT_ONCE_MAX = 32
+NODES_AT_ONCE_VIA_MAX = 8  # Each is a session, and sshd allows a login ten.
 
 _decode_reply = Decoder[Reply](Reply)
 
@@ -70,7 +71,7 @@ def on_every_node(
         except Unreachable:
             return peer, None
 
-    with ThreadPoolExecutor(NODES_AT_ONCE_MAX) as pool:
+    with ThreadPoolExecutor(NODES_AT_ONCE_VIA_MAX if home.via else NODES_AT_ONCE_MAX) as pool:
         return list(pool.map(attempt, call(home, Peers(), Roster).peers))
 
 

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.text import clip, printable
-from byway.protocol.via import SshAddress
+from byway.protocol.via import SshAddress, ssh_by_hand
 
 with warnings.catch_warnings(action="ignore"):  # Of its own use of DSA.
     import asyncssh
@@ -71,8 +71,9 @@ class RemoteCommand:
 class SshSession:
     """Follows `~/.ssh/config`, uses keys and the agent, and never prompts or trusts a new host."""
 
-    def __init__(self, address: SshAddress) -> None:
-        self._connection = _submit(_log_in(address)).result()
+    def __init__(self, address: SshAddress, *, for_daemon: bool = False) -> None:
+        as_whom = "as the daemon's user, " if for_daemon else ""
+        self._connection = _submit(_log_in(address, as_whom)).result()
 
     def __enter__(self) -> "SshSession":
         return self
@@ -119,9 +120,9 @@ class SshSession:
             raise Unreachable(_cause(error)) from None
 
 
-async def _log_in(address: SshAddress) -> asyncssh.SSHClientConnection:
+async def _log_in(address: SshAddress, as_whom: str) -> asyncssh.SSHClientConnection:
     target: dict[str, Any] = {"port": address.port or (), "username": address.user or ()}
-    by_hand = f"ssh {f'-p {address.port} ' if address.port else ''}{address.host}"
+    by_hand = ssh_by_hand(address)
     try:
         configured = asyncssh.SSHClientConnectionOptions(
             config=(), host=address.host, client_keys=None, **target
@@ -141,9 +142,10 @@ async def _log_in(address: SshAddress) -> asyncssh.SSHClientConnection:
             **target,
         )
     except asyncssh.HostKeyNotVerifiable as error:
-        raise _distrust(error, configured, known_hosts, by_hand) from None
+        accept = f"{as_whom}run `{by_hand}` and check the fingerprint"
+        raise _distrust(error, configured, known_hosts, accept) from None
     except asyncssh.PermissionDenied as error:
-        hint = f"as the daemon's user, see that `{by_hand}` needs no password or passphrase"
+        hint = f"{as_whom}see that `{by_hand}` needs no password or passphrase"
         raise BywayError(f"ssh refused the login: {_cause(error)}", hint) from None
     except (OSError, asyncssh.Error) as error:
         raise Unreachable(_cause(error), f"check that `{by_hand}` works") from None
@@ -155,10 +157,9 @@ def _distrust(
     error: asyncssh.Error,
     configured: asyncssh.SSHClientConnectionOptions,
     known_hosts: list[str],
-    by_hand: str,
+    accept: str,
 ) -> BywayError:
     host, port = configured.host_key_alias or configured.host, configured.port
-    accept = f"as the daemon's user, run `{by_hand}` and check the fingerprint"
     if not error.reason.endswith(f" {configured.host}"):  # It is about a jump host.
         return BywayError(f"{_cause(error)}: it is unknown, or has changed", accept)
     if known_hosts and any(

@@ -6,19 +6,15 @@ from contextlib import ExitStack, closing, nullcontext
 
 from byway.client.calls import UnknownId, find_task
 from byway.client.connection import Connection, NoDaemon
-from byway.files.home import Home, user_name
+from byway.files.home import Home
 from byway.graph.contents import add_contents
 from byway.graph.merge import merge
 from byway.graph.model import Gap, Graph
 from byway.graph.sources import Cluster, File, GatheredFile, JournalFile, Source, open_file
 from byway.graph.stores import Stores
-from byway.protocol.codec import Decoder
+from byway.journal.reader import Reader
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import ID_CHARS
-from byway.protocol.queries import Match
-from byway.protocol.records import Shelf
-
-_decode_match = Decoder[Match](Match)
 
 
 def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool = False) -> Graph:
@@ -48,7 +44,9 @@ def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool =
                 _add_contents(graph, home, sources)
             return graph
     if unreadable:
-        raise BywayError(f"found no run {text!r}, and {unreadable[0].detail}", "check that file")
+        raise BywayError(
+            f"found no run {text!r}, and {unreadable[0].detail}", "check what --from names"
+        )
     if live:
         raise UnknownId(text, [node.name for node in graph.nodes if not node.reached])
     raise BywayError(
@@ -58,11 +56,13 @@ def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool =
 
 
 def _add_contents(graph: Graph, home: Home, sources: Sequence[Source]) -> None:
-    journals = [source.reader.path for source in sources if isinstance(source, JournalFile)]
+    readers = [source.reader for source in sources if isinstance(source, JournalFile)]
+    journals = [reader.path for reader in readers if isinstance(reader, Reader)]
+    distant = [reader for reader in readers if not isinstance(reader, Reader)]
     earlier = [source.graph for source in sources if isinstance(source, GatheredFile)]
     up = {node for source in sources if isinstance(source, Cluster) for node in source.reached}
     with Connection(home) if up else nullcontext() as connection:
-        add_contents(graph, Stores(journals, connection, up), earlier)
+        add_contents(graph, Stores(journals, connection, up, distant), earlier)
 
 
 def find_run(home: Home, text: str, files: Sequence[File] = ()) -> str:
@@ -116,8 +116,8 @@ def _find_in_files(text: str, files: Sequence[File]) -> str | None:
     for file in files:
         try:
             if text == "last" and isinstance(file, JournalFile):
-                if latest := file.reader.row(Shelf.LATEST, user_name(os.getuid())):
-                    return _decode_match(latest).run
+                if latest := file.latest():
+                    return latest
             elif prefix := _as_prefix(text):
                 runs.update(file.runs(prefix))
         except BywayError:

@@ -1,4 +1,4 @@
-"""Where records are read: journals and gathered files on this machine, and nodes through a daemon.
+"""Where records are read: journals here or over ssh, gathered files, and nodes through a daemon.
 
 A source that is read again goes on from where it stopped.
 """
@@ -6,24 +6,29 @@ A source that is read again goes on from where it stopped.
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
 from byway.client.calls import exchange, on_every_node
 from byway.client.connection import Connection, NoDaemon
-from byway.files.home import Home
+from byway.files.home import Home, user_name
 from byway.graph import schema
 from byway.graph.model import Graph, RecordRow
 from byway.graph.pile import split_id
 from byway.journal.reader import Reader
+from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError
-from byway.protocol.queries import Page, ReadRecords
-from byway.protocol.records import Record
+from byway.protocol.queries import Match, Page, ReadRecords
+from byway.protocol.records import Record, Shelf
 from byway.protocol.requests import Ask, PeerReport
+
+if TYPE_CHECKING:
+    from byway.graph.distant import DistantReader
 
 RECORDS_AT_ONCE_MAX = 2000
 
+_decode_match = Decoder[Match](Match)
 _decode_causes = msgspec.json.Decoder(list[str]).decode
 
 # Called with a node's id, some of its records and the names that it knows, from any thread.
@@ -46,10 +51,10 @@ def _pages(read_page: Callable[[int], Page], after: int) -> Iterator[Page]:
 
 
 class JournalFile:
-    def __init__(self, path: str) -> None:
+    def __init__(self, reader: "Reader | DistantReader") -> None:
         self.reached: set[str] = set()
         self.collected: set[str] = set()
-        self.reader = Reader(path)
+        self.reader = reader
         self._node, _ = self.reader.identity()
         self._position = 0
 
@@ -58,6 +63,14 @@ class JournalFile:
 
     def runs(self, prefix: str) -> list[str]:
         return self.reader.runs(prefix)
+
+    def latest(self) -> str | None:
+        """The run that `last` stands for there."""
+        if isinstance(self.reader, Reader):
+            row = self.reader.row(Shelf.LATEST, user_name(os.getuid()))
+        else:
+            row = self.reader.latest
+        return _decode_match(row).run if row else None
 
     def read(self, run: str, sink: Sink) -> None:
         for page in _pages(lambda after: self.reader.page(run, after), self._position):
@@ -124,12 +137,16 @@ File = JournalFile | GatheredFile
 
 
 def open_file(path: str) -> File:
-    """A node's folder, a journal or a gathered file."""
+    """A node's folder, a journal, a gathered file, or the node of a host that ssh reaches."""
+    if path.startswith("ssh://"):
+        from byway.graph.distant import DistantReader
+
+        return JournalFile(DistantReader(path))
     if os.path.isdir(path):
-        return JournalFile(Home(path).journal)
+        return JournalFile(Reader(Home(path).journal))
     if schema.application_of(path) == schema.APPLICATION_ID:
         return GatheredFile(path)
-    return JournalFile(path)
+    return JournalFile(Reader(path))
 
 
 class Cluster:

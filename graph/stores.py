@@ -1,7 +1,8 @@
-"""Where a gathering finds blobs: in nodes' folders on this machine, and on nodes that are up."""
+"""Where a gathering finds blobs: in nodes' folders, here or over ssh, and on nodes that are up."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Protocol
 
 from byway.client.calls import exchange
 from byway.client.connection import Connection
@@ -22,12 +23,21 @@ class OutOfReach(BywayError):
         super().__init__(f"no node that was read can give the blob {data.blob[:12]}")
 
 
+class Folder(Protocol):
+    def read(self, data: Data, offset: int) -> bytes: ...
+
+
 class Stores:
     def __init__(
-        self, journals: Sequence[str], connection: Connection | None, nodes: Collection[str]
+        self,
+        journals: Sequence[str],
+        connection: Connection | None,
+        nodes: Collection[str],
+        distant: Sequence[Folder] = (),
     ) -> None:
         """`nodes` are those that may be asked through the connection."""
-        self._folders = [Blobs(Home(os.path.dirname(os.path.abspath(path)))) for path in journals]
+        near = [Blobs(Home(os.path.dirname(os.path.abspath(path)))) for path in journals]
+        self._folders: list[Folder] = [*near, *distant]
         self._connection = connection
         self._nodes = set(nodes)
 

@@ -63,7 +63,7 @@ class Tunnels:
         if not (session and session.is_open):
             if beyond:
                 raise Unreachable(f"the tunnel to {tunnel} is down")
-            session = self._sessions[tunnel] = SshSession(parse_ssh(tunnel))
+            session = self._sessions[tunnel] = SshSession(parse_ssh(tunnel), for_daemon=True)
         if beyond:
             return session.open_tcp(*split_address(beyond))
         if not parse_ssh(tunnel).home:  # This needs no shell, which the key may not be allowed.

@@ -25,3 +25,9 @@ def parse_ssh(text: str) -> SshAddress:
         raise BywayError(f"{text!r} is not an ssh address", "write ssh://[USER@]HOST[:PORT]")
     home = (found["home"] or "").rstrip("/")
     return SshAddress(found["user"] or "", found["host"] or found["ipv6"], port, home)
+
+
+def ssh_by_hand(address: SshAddress) -> str:
+    """What a person would type to log in there."""
+    port = f"-p {address.port} " if address.port else ""
+    return f"ssh {port}{address.user}{'@' if address.user else ''}{address.host}"
