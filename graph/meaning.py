@@ -44,11 +44,16 @@ def _model_file(model: str, name: str) -> str:
 
 class Embedder:
     def __init__(self) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or onnxruntime reports its use to Microsoft.
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         self._numpy = _package("numpy")
         runtime, tokenizers = _package("onnxruntime"), _package("tokenizers")
         model = os.environ.get(MODEL_VARIABLE) or MODEL_DEFAULT
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(_model_file(model, "tokenizer.json"))
+            tokenizer = tokenizers.Tokenizer.from_file(_model_file(model, "tokenizer.json"))
+            tokenizer.truncation = tokenizers.Truncation(TOKENS_MAX)
+            tokenizer.padding = tokenizers.Padding()
+            self._tokenizer = tokenizer.compile()
             path = _model_file(model, "onnx/model.onnx")
             self._session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
         except BywayError:
@@ -58,8 +63,6 @@ class Embedder:
                 f"cannot load the model {model}: {str(error).strip().splitlines()[0]}",
                 f"set {MODEL_VARIABLE} to a folder that has tokenizer.json and onnx/model.onnx",
             ) from None
-        self._tokenizer.enable_truncation(TOKENS_MAX)
-        self._tokenizer.enable_padding()
 
     def embed(self, texts: Sequence[str]) -> Any:
         """A unit vector for each, so that the product of two is their cosine."""
