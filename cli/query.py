@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "sql",
         metavar="SQL",
-        help="one SELECT, over results, paths, events, edges, messages, workloads or the tables",
+        help="one SELECT, over the tables or views such as results, events, messages and lineage",
     )
     parser.add_argument(
         "--timeout",

@@ -9,6 +9,7 @@ from msgspec import Struct
 from sqlite_utils import Database
 
 from byway.graph import schema
+from byway.graph.views import add_views
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
@@ -307,7 +308,7 @@ class Graph:
         return (RecordRow(*row) for row in self._rows("records", RecordRow, where, *kinds))
 
     def save(self, path: str) -> None:
-        """Write a new file for people's own SQL. Only that needs indexes and bodies as JSON."""
+        """Write a file for people's own SQL. Only that needs indexes, views and JSON bodies."""
         try:
             copy = schema.create(path)
             with copy.atomic():
@@ -318,6 +319,7 @@ class Graph:
                     copy.conn.executemany(schema.insert_statement(table, columns), rows)
                 for table, column in schema.INDEXES:
                     copy.table(table).create_index([column])
+                add_views(copy.conn)
             copy.close()
         except sqlite3.OperationalError as error:
             raise BywayError(f"cannot write {path}: {error}", "make room on its disk") from None

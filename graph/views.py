@@ -1,6 +1,7 @@
 """The SQL views of a gathered file. Columns are only ever added, and they keep their meaning.
 
 They use nothing beyond SQLite's own functions, so any program that opens the file can read them.
+Nor may they use recent syntax: one view that an older SQLite cannot parse spoils the whole file.
 """
 
 import sqlite3
@@ -42,9 +43,9 @@ VIEWS = {
         SELECT cause.value AS cause, records.id AS effect
         FROM records, json_each(causes) AS cause""",
     "messages": f"""
-        WITH arrivals AS MATERIALIZED (
-            SELECT json_extract(causes, '$[0]') AS twin, id, time FROM records
-            WHERE direction = 'in' AND peer_id IS NOT NULL
+        WITH arrivals AS (
+            SELECT json_extract(causes, '$[0]') AS twin, id, time, min(position) FROM records
+            WHERE direction = 'in' AND peer_id IS NOT NULL GROUP BY twin
         )
         SELECT records.id AS sent, arrivals.id AS received, kind, task, attempt,
             {_name("node_id")} AS sender, {_name("peer_id")} AS receiver,
@@ -55,6 +56,32 @@ VIEWS = {
         SELECT node, count(*) AS attempts, sum(state = 'succeeded') AS succeeded,
             total(max(ended - started, 0)) AS seconds
         FROM attempts GROUP BY node""",
+    # CROSS JOIN fixes the order. Starting from what was taken would list a project for each task.
+    "handovers": """
+        SELECT product.hash, product.size, made.task AS maker, made.attempt,
+            product.path AS made_as, took.task AS taker, copy.path AS taken_as
+        FROM handlings AS made
+        CROSS JOIN entries AS product ON product.tree = made.tree
+        CROSS JOIN entries AS copy ON copy.hash = product.hash
+        CROSS JOIN handlings AS took ON took.tree = copy.tree
+        WHERE made.role = 'made' AND took.role = 'took' AND product.size > 0
+            AND (SELECT min(position) FROM records WHERE task = made.task
+                AND (kind = 'result' AND attempt = made.attempt OR kind = 'settle'))
+            < (SELECT min(position) FROM records WHERE task = took.task)""",
+    "lineage": """
+        WITH RECURSIVE links AS (SELECT DISTINCT maker, taker FROM handovers),
+        makers AS (SELECT DISTINCT maker, taker, hash FROM handovers),
+        upstream (task, taker) AS (
+            SELECT task, task FROM handlings WHERE role = 'made'
+            UNION
+            SELECT task, maker FROM upstream JOIN links USING (taker)
+        )
+        SELECT made.task, made.attempt, made.path, made.hash, upstream.taker,
+            took.path AS source_path, took.hash AS source_hash, makers.maker
+        FROM upstream
+        CROSS JOIN files AS made ON made.task = upstream.task AND made.role = 'made'
+        CROSS JOIN files AS took ON took.task = upstream.taker AND took.role = 'took'
+        LEFT JOIN makers ON makers.taker = upstream.taker AND makers.hash = took.hash""",
 }
 
 
