@@ -4,7 +4,6 @@ What msgpack lacks becomes an array that starts with an extension marker: see `K
 """
 
 import collections
-import dataclasses
 import datetime
 import enum
 import hashlib
@@ -14,20 +13,15 @@ import sys
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 import msgpack
 
-from byway.library.classes import (
-    Classes,
-    can_travel,
-    is_address,
-    is_model,
-    is_named_tuple,
-    module_of,
-)
+from byway.library.classes import Classes, can_travel, module_of
 from byway.library.errors import Unsendable
+from byway.library.instances import instance_from, state_of
 
 DEPTH_MAX = 100
 VALUE_BYTES_MAX = 1 << 30  # It is held in memory on both sides.
@@ -59,6 +53,7 @@ class Kind(enum.IntEnum):
     SCALAR = 20
     INSTANCE = 21
     RANGE = 22
+    DEFAULT_DICT = 23
 
 
 _MARKS = {kind: msgpack.ExtType(kind.value, b"") for kind in Kind}
@@ -70,7 +65,10 @@ _AS_TEXT: dict[type, Kind] = {
     pathlib.PosixPath: Kind.PATH,
     pathlib.PurePosixPath: Kind.PURE_PATH,
     datetime.date: Kind.DATE,
-    datetime.time: Kind.TIME,
+}
+_FACTORIES = {  # Those that a defaultdict may have, since any other would be code to run.
+    cls.__name__: cls
+    for cls in (list, set, dict, int, float, bool, str, collections.Counter, collections.deque)
 }
 
 
@@ -102,7 +100,7 @@ class Encoder:
             raise Unsendable(f"it contains itself, or is nested more than {DEPTH_MAX} deep")
         if cls is list:
             return [item if type(item) in _PLAIN else self._lower(item, depth) for item in value]
-        if cls in (dict, collections.defaultdict):
+        if cls is dict:
             return self._lower_dict(value, depth)
         kind, parts = self._take_apart(value, cls)
         lowered = [self._lower(part, depth) for part in parts]
@@ -134,7 +132,7 @@ class Encoder:
         if "<locals>" in cls.__qualname__:
             raise Unsendable(f"its class {cls.__name__} is not defined at the top of a module")
         self.modules.setdefault(cls.__module__, self._holder)
-        return Kind.INSTANCE, [module_of(cls), cls.__qualname__, *_state_of(value, cls)]
+        return Kind.INSTANCE, [module_of(cls), cls.__qualname__, *state_of(value)]
 
 
 class _Pairs(dict[object, object]):
@@ -148,6 +146,17 @@ class _Pairs(dict[object, object]):
         return self._pairs
 
 
+def _moment_parts(moment: datetime.datetime | datetime.time) -> list[object]:
+    return [moment.isoformat(), getattr(moment.tzinfo, "key", None), moment.fold]
+
+
+def _default_dict_parts(value: collections.defaultdict[object, object]) -> list[object]:
+    name = getattr(factory := value.default_factory, "__name__", "")
+    if factory is not _FACTORIES.get(name):
+        raise Unsendable("it holds a defaultdict whose factory is not built in; make it a dict")
+    return [name, dict(value)]
+
+
 _TAKE_APART: dict[type, tuple[Kind, Callable[[Any], Any]]] = {
     tuple: (Kind.TUPLE, iter),
     set: (Kind.SET, iter),
@@ -159,40 +168,14 @@ _TAKE_APART: dict[type, tuple[Kind, Callable[[Any], Any]]] = {
     int: (Kind.INTEGER, lambda number: [hex(number)]),
     range: (Kind.RANGE, lambda span: [span.start, span.stop, span.step]),
     datetime.timedelta: (Kind.TIMEDELTA, lambda span: [span.days, span.seconds, span.microseconds]),
-    datetime.datetime: (
-        Kind.DATETIME,
-        lambda moment: [moment.isoformat(), getattr(moment.tzinfo, "key", None), moment.fold],
-    ),
+    datetime.datetime: (Kind.DATETIME, _moment_parts),
+    datetime.time: (Kind.TIME, _moment_parts),
+    collections.defaultdict: (Kind.DEFAULT_DICT, _default_dict_parts),
 }
 
 
-def _state_of(value: Any, cls: type) -> list[object]:
-    if isinstance(value, enum.Enum):
-        return [value.value if isinstance(value, enum.Flag) else value.name]
-    if is_model(cls):
-        return [dict(value), set(value.model_fields_set)]
-    if dataclasses.is_dataclass(cls):
-        names = [field.name for field in dataclasses.fields(cls)]
-        return [{name: getattr(value, name) for name in names if hasattr(value, name)}]
-    return [str(value)] if is_address(cls) else list(value)
-
-
-def _instance(cls: Any, state: list[Any]) -> object:
-    """Fields are put back as they were, without running validators or `__post_init__` again."""
-    if issubclass(cls, enum.Enum):
-        return cls(state[0]) if issubclass(cls, enum.Flag) else cls[state[0]]
-    if is_model(cls):
-        return cls.model_construct(_fields_set=state[1], **state[0])
-    if is_named_tuple(cls) or is_address(cls):
-        return cls(*state)
-    instance = object.__new__(cls)
-    for name, value in state[0].items():
-        object.__setattr__(instance, name, value)
-    return instance
-
-
-def _moment(text: str, zone: str | None, fold: int) -> datetime.datetime:
-    moment = datetime.datetime.fromisoformat(text).replace(fold=fold)
+def _zoned(cls: Any, text: str, zone: str | None = None, fold: int = 0) -> object:
+    moment = cls.fromisoformat(text).replace(fold=fold)
     if zone is None:
         return moment
     from zoneinfo import ZoneInfo
@@ -207,7 +190,7 @@ def _array(content: bytes) -> Any:
 _PUT_TOGETHER: dict[int, Callable[..., object]] = {
     **{kind: cls for cls, kind in _AS_TEXT.items()},
     Kind.DATE: datetime.date.fromisoformat,
-    Kind.TIME: datetime.time.fromisoformat,
+    Kind.TIME: partial(_zoned, datetime.time),
     Kind.TUPLE: lambda *items: items,
     Kind.SET: lambda *items: set(items),
     Kind.FROZENSET: lambda *items: frozenset(items),
@@ -218,7 +201,8 @@ _PUT_TOGETHER: dict[int, Callable[..., object]] = {
     Kind.INTEGER: lambda text: int(text, 16),
     Kind.RANGE: range,
     Kind.TIMEDELTA: datetime.timedelta,
-    Kind.DATETIME: _moment,
+    Kind.DATETIME: partial(_zoned, datetime.datetime),
+    Kind.DEFAULT_DICT: lambda name, items: collections.defaultdict(_FACTORIES.get(name), items),
     Kind.ARRAY: _array,
     Kind.SCALAR: lambda content: _array(content)[()],
 }
@@ -257,7 +241,7 @@ def decode(payload: bytes, classes: Classes) -> Any:
         if not (items and type(items[0]) is msgpack.ExtType):
             return items
         if (kind := items[0].code) == Kind.INSTANCE:
-            return _instance(classes.find(items[1], items[2]), items[3:])
+            return instance_from(classes.find(items[1], items[2]), items[3:])
         if kind not in _PUT_TOGETHER:
             raise Unsendable("a value was written by a later release of Byway; upgrade this one")
         return _PUT_TOGETHER[kind](*items[1:])

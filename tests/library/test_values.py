@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import datetime
 import enum
+import functools
 import math
 import subprocess
 import sys
@@ -48,9 +49,44 @@ class Hotel:
         self.name += "!"
 
 
+@dataclasses.dataclass
+class Fare:
+    net: int
+
+    def __post_init__(self):
+        self.gross = self.net * 2
+
+    @functools.cached_property
+    def lock(self):
+        return threading.Lock()
+
+
+@dataclasses.dataclass
+class Legs(list):
+    name: str
+
+
 class Point(NamedTuple):
     x: int
     y: int
+
+
+class Shifted(Point):
+    def __new__(cls, x, y):
+        return super().__new__(cls, x + 1, y)
+
+
+class Visits(pydantic.BaseModel, extra="allow"):
+    start: int = pydantic.Field(alias="end")
+    end: int = pydantic.Field(alias="start")
+    _seen: int = 0
+
+    def model_post_init(self, context):
+        self._seen += 1
+
+
+class Names(pydantic.RootModel[list[str]]):
+    pass
 
 
 class Trip(pydantic.BaseModel):
@@ -83,6 +119,9 @@ SAMPLES = [
     [Colour.RED, Rights.READ | Rights.WRITE, FLIGHT, Hotel("Ritz"), {Point(1, 2): {FLIGHT}}],
     Trip(legs=[FLIGHT], site="https://example.org/a", Blob=b"\xff"),
     [numpy.float32(1.5), numpy.int64(3), {"b": 1, "a": 2}],
+    [datetime.time(2, 30, fold=1, tzinfo=zone) for zone in (ZoneInfo("Asia/Tokyo"), datetime.UTC)],
+    [collections.defaultdict(factory, a=1) for factory in (list, int, collections.Counter, None)],
+    [Shifted(1, 2), Visits(start=1, end=2, more=3), Names(["a"])],
 ]
 
 
@@ -92,6 +131,15 @@ def test_a_value_comes_back_as_it_was(value):
     assert back == value
     if "frozenset" not in repr(value):
         assert repr(back) == repr(value)
+
+
+def test_what_an_instance_has_set_beside_its_fields_travels_but_not_its_caches():
+    fare, visits = Fare(2), Visits(start=1, end=2)
+    fare.gross, visits._seen = 5, 7
+    with fare.lock:
+        assert vars(there_and_back(fare)) == {"net": 2, "gross": 5}
+    assert there_and_back(visits)._seen == 7
+    assert vars(there_and_back(Names(["a"]))) == {"root": ["a"]}
 
 
 def test_arrays_keep_their_type_and_shape_and_can_be_written_to():
@@ -134,6 +182,8 @@ def test_what_cannot_be_sent_is_named():
         "Local is not defined at the top": Local(),
         "array of Python objects": numpy.array([None]),
         "holds a builtins.function": annotated,
+        "factory is not built in": collections.defaultdict(lambda: 1),
+        "Legs extends a built-in type": Legs("a"),
     }
     for cause, value in cases.items():
         with pytest.raises(Unsendable, match=f"the argument 'bad' of f cannot be sent: .*{cause}"):
