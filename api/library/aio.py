@@ -1,13 +1,15 @@
 """The calls that wait, for `async` code under asyncio or trio. A Handle is awaited as it is."""
 
 import functools
-from collections.abc import Callable, Coroutine, Iterable
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from byway.client.promises import in_thread
 from byway.library import durable, joins, topics
 from byway.library.handles import Handle
 from byway.library.joins import A, B, C, D, E, F
+from byway.library.options import Duration
 from byway.library.tasks import TakesOne, TakesTwo
 
 P = ParamSpec("P")
@@ -23,7 +25,6 @@ def _awaitable(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     return twin
 
 
-listen = _awaitable(topics.listen)
 say = _awaitable(topics.say)
 sleep = _awaitable(durable.sleep)
 
@@ -62,7 +63,45 @@ async def map(task: Any, *columns: Iterable[Any]) -> list[Any]:
     return list(await in_thread(lambda: task.map(*columns)))
 
 
+@overload
+async def step(
+    key: str,
+    function: Callable[[*Arguments], Awaitable[T]],
+    /,
+    *args: *Arguments,
+    repeatable: bool = False,
+) -> T: ...
+@overload
 async def step(
     key: str, function: Callable[[*Arguments], T], /, *args: *Arguments, repeatable: bool = False
-) -> T:
-    return await in_thread(lambda: durable.step(key, function, *args, repeatable=repeatable))
+) -> T: ...
+async def step(
+    key: str, function: Callable[[*Arguments], Any], /, *args: *Arguments, repeatable: bool = False
+) -> Any:
+    """A plain function runs in a thread, and an `async def` in the caller's loop."""
+    this = durable.Step(key, function, args)
+
+    def call() -> Awaitable[object] | None:
+        """A plain function's step is recorded even if the caller is no longer waiting."""
+        if this.begin(repeatable=repeatable):
+            with this.noting_failure():
+                if inspect.isawaitable(result := function(*args)):
+                    return result
+                this.note(result)
+        this.end()
+        return None
+
+    if awaitable := await in_thread(call):
+        with this.noting_failure():
+            this.note(await awaitable)
+        await in_thread(this.end)
+    return await in_thread(this.result)
+
+
+async def listen(topic: str, timeout: Duration | None = None) -> str:
+    """If this is cancelled, the message that it was waiting for goes to the next listen."""
+    listening = topics.Listening(topic, timeout)
+    while listening.text is None:
+        with listening.turn(in_background=True) as over:
+            await over.arrival()
+    return listening.text

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib.machinery
 import importlib.util
+import itertools
 import os
 import site
 import sys
@@ -139,10 +141,13 @@ def _closure(module: str) -> tuple[set[tuple[str, str]], dict[bytes, tuple[int, 
     files: dict[bytes, tuple[int, bytes]] = {}
     wanted, room = [module], CODE_BYTES_MAX
     while wanted:
-        if not (place := _place_of(wanted.pop())) or place in places:
+        if not (place := _place_of(module := wanted.pop())):
             continue
+        whole = () if place in places else _files_at(*place)
         places.add(place)
-        for name, path in _files_at(*place):
+        for name, path in itertools.chain(whole, _named(module, *place)):
+            if name in files:
+                continue
             room -= os.path.getsize(path)
             if room < 0 or len(files) >= CODE_FILES_MAX:
                 raise Unsendable(
@@ -153,7 +158,7 @@ def _closure(module: str) -> tuple[set[tuple[str, str]], dict[bytes, tuple[int, 
                 content = file.read()
             is_source = name.endswith(b".py")
             files[name] = (0o755 if os.access(path, os.X_OK) and not is_source else 0o644), content
-            wanted += _imports(content) if is_source else []
+            wanted += _imports(name, content) if is_source else []
     return places, files
 
 
@@ -169,8 +174,19 @@ def _files_at(name: str, path: str) -> Iterator[tuple[bytes, bytes]]:
             yield os.fsencode(name) + b"/" + place, found
 
 
-def _imports(source: bytes) -> Iterator[str]:
-    """Those inside functions too. A relative one is in the same package, which goes whole."""
+def _named(module: str, top: str, package: str) -> Iterator[tuple[bytes, bytes]]:
+    """The files that importing it runs. Git may ignore those, as it does a generated one."""
+    parts = module.split(".")[1:]
+    suffixes = [".py", "/__init__.py", *importlib.machinery.EXTENSION_SUFFIXES]
+    for depth in range(len(parts) + 1):
+        stem = "".join(f"/{part}" for part in parts[:depth])
+        for suffix in suffixes if depth else ["/__init__.py"]:
+            if os.path.isfile(path := package + stem + suffix):
+                yield os.fsencode(top + stem + suffix), os.fsencode(path)
+
+
+def _imports(name: bytes, source: bytes) -> Iterator[str]:
+    """What may be modules, by their full names. Those inside functions too."""
     try:
         nodes = ast.walk(ast.parse(source))
     except (SyntaxError, ValueError):
@@ -178,5 +194,7 @@ def _imports(source: bytes) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module
+        elif isinstance(node, ast.ImportFrom):
+            above = os.fsdecode(name).split("/")[: -node.level] if node.level else []
+            if base := ".".join([*above, *filter(None, [node.module])]):
+                yield from (f"{base}.{alias.name}" for alias in node.names)

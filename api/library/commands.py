@@ -24,8 +24,12 @@ def command(
     argv: Sequence[StrPath | bytes], *, stdin: bytes | str = b"", **options: Unpack[Options]
 ) -> Handle[Completed]:
     """Start a command. There is no shell unless you name one."""
-    if isinstance(argv, str | bytes) or not argv:
+    if isinstance(argv, str | bytes | os.PathLike) or not (argv := list(argv)):
         raise TypeError('byway.command takes a list, such as ["ls", "-l"] or ["sh", "-c", "ls -l"]')
+    if strays := [word for word in argv if not isinstance(word, str | bytes | os.PathLike)]:
+        raise TypeError(f"byway.command takes text, and {strays[0]!r} is none; put str() around it")
+    if not isinstance(stdin, str | bytes):
+        raise TypeError(f"stdin takes text or bytes, not {type(stdin).__name__}; read it first")
     words = [os.fsencode(word) for word in argv]
     content = stdin.encode() if isinstance(stdin, str) else stdin
     order = Order(read_options(options, Options), list(words))

@@ -10,12 +10,12 @@ import os
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from byway.client.pipeline import Call, Pipeline
 from byway.client.session import Session
@@ -26,6 +26,7 @@ from byway.protocol.text import printable
 
 if TYPE_CHECKING:
     from byway.client.connection import Map
+    from byway.client.promises import Promise
     from byway.library.code import Code
 
 CODE_CHECK_SECONDS = 60.0  # After that long, `gc` might have taken code that no run uses.
@@ -47,6 +48,8 @@ class Context:
     def __init__(self, *, in_task: bool | None = None) -> None:
         self.importing = ""  # The user's module, while a task loads it.
         self.main_scope: Scope | None = None  # Threads that the main one starts belong to it.
+        # The answers that cancelled listens were waiting for, by scope and topic.
+        self.open_listens: dict[tuple[str | None, str], deque[Promise[Any]]] = defaultdict(deque)
         self._in_task = in_task
         self._pipeline: Pipeline | None = None
         self._reached = False

@@ -3,13 +3,17 @@
 Outside a task nothing is remembered, so code that uses these can be unit-tested as it is.
 """
 
+from __future__ import annotations
+
 import hashlib
+import inspect
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from random import Random
-from typing import Any, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 import msgpack
 
@@ -23,6 +27,9 @@ from byway.library.memory import write
 from byway.library.options import Duration, seconds_in, text_in
 from byway.protocol.cells import FACT
 
+if TYPE_CHECKING:
+    from byway.client.connection import Map
+
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -35,35 +42,71 @@ def step(
     If it raises, that comes as a TaskFailed, then and in every replay. If an attempt is cut off
     in it, the next gets a TaskLost, unless it is `repeatable`.
     """
-    context, name = current(), f"the step {text_in(key)!r}"
-    if not context.in_task:
-        outcome = _attempt(name, function, args, lambda content: {"inline": content})
-    else:
-        digest = _digest(function, args)
-        with context.session() as session:
-            earlier = cells.begin_step(session, key, digest, repeatable=repeatable)
-        if earlier == cells.CUT_OFF:
-            hint = "if it is safe to run twice, give it repeatable=True"
-            raise TaskLost(name, "lost", "it began earlier and did not report back", hint=hint)
-        if not (outcome := earlier or {}):
-            outcome = _attempt(name, function, args, context.store)
-            with context.session() as session:
-                outcome = cells.end_step(session, key, digest, outcome)
-    if outcome["state"] != "succeeded":
-        node = os.environ.get("BYWAY_NODE", "")
-        raise failure_of(name, outcome, lambda part: context.load(outcome.get(part, {})), node=node)
-    result: T = values.decode(context.load(outcome["value"]), Classes(function))
+    if any(map(inspect.iscoroutinefunction, (function, getattr(function, "function", None)))):
+        raise TypeError("byway.step cannot wait for an `async def`; use `await byway.aio.step`")
+    this = Step(key, function, args)
+    if this.begin(repeatable=repeatable):
+        with this.noting_failure():
+            this.note(function(*args))
+    this.end()
+    result: T = this.result()
     return result
 
 
-def _attempt(
-    name: str, function: Callable[..., object], args: Any, store: Callable[[bytes], Any]
-) -> dict[str, Any]:
-    try:
-        payload, state = encode_result(function(*args), name), "succeeded"
-    except Exception as error:  # noqa: BLE001 - it is recorded, and raised as a TaskFailed
-        payload, state = msgpack.packb(account_of(error)), "failed"
-    return {"state": state, "value": store(payload)}
+class Step:
+    """All of a step but the call itself, which may be plain or awaited."""
+
+    def __init__(self, key: str, function: Callable[..., object], args: tuple[object, ...]) -> None:
+        if not callable(function):
+            kind = type(function).__name__
+            raise TypeError(f"a step takes a function and then its arguments, not a {kind}")
+        self._context = current()
+        self._key = text_in(key)
+        self._name = f"the step {key!r}"
+        self._classes = Classes(inspect.unwrap(function))
+        self._digest = _digest(function, args) if self._context.in_task else ""
+        self._outcome: Map = {}
+        self._state, self._payload = "", b""
+
+    def begin(self, *, repeatable: bool) -> bool:
+        """Whether the function is to be called."""
+        if self._context.in_task:
+            with self._context.session() as session:
+                earlier = cells.begin_step(session, self._key, self._digest, repeatable=repeatable)
+            if earlier == cells.CUT_OFF:
+                message = "it began earlier and did not report back"
+                hint = "if it is safe to run twice, give it repeatable=True"
+                raise TaskLost(self._name, "lost", message, hint=hint)
+            self._outcome = earlier or {}
+        return not self._outcome
+
+    def note(self, result: object) -> None:
+        self._state, self._payload = "succeeded", encode_result(result, self._name)
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - it is recorded, and raised as a TaskFailed
+            self._state, self._payload = "failed", msgpack.packb(account_of(error))
+
+    def end(self) -> None:
+        if self._outcome:
+            return
+        if not self._context.in_task:
+            self._outcome = {"state": self._state, "value": {"inline": self._payload}}
+            return
+        outcome = {"state": self._state, "value": self._context.store(self._payload)}
+        with self._context.session() as session:
+            self._outcome = cells.end_step(session, self._key, self._digest, outcome)
+
+    def result(self) -> Any:
+        """The one that counts, as every attempt sees it."""
+        outcome, load = self._outcome, self._context.load
+        if outcome["state"] != "succeeded":
+            node = os.environ.get("BYWAY_NODE", "")
+            raise failure_of(self._name, outcome, lambda it: load(outcome.get(it, {})), node=node)
+        return values.decode(load(outcome["value"]), self._classes)
 
 
 def encode_result(value: object, name: str) -> bytes:

@@ -11,6 +11,10 @@ class Cancelled(BaseException):
     """Raised inside a task that is being stopped. It has its grace period to clean up."""
 
 
+def _nothing(stream: str) -> bytes:
+    return b""
+
+
 class TaskFailed(Exception):
     """A task, or a step, did not succeed.
 
@@ -30,7 +34,7 @@ class TaskFailed(Exception):
         traceback: str = "",
         exit_code: int | None = None,
         hint: str = "",
-        read: Callable[[str], bytes] = lambda stream: b"",
+        read: Callable[[str], bytes] = _nothing,
     ) -> None:
         happened = {"failed": "failed", "timed_out": "timed out"}.get(state, f"was {state}")
         where = f" on {node}" if node else ""
@@ -48,6 +52,11 @@ class TaskFailed(Exception):
             self.add_note(f"\nIn {name}{where}:\n{traceback.rstrip()}")
         if hint:
             self.add_note(f"hint: {hint}")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """For `copy` and process pools. The output stays behind, with its connection."""
+        state = {**vars(self), "args": self.args, "_read": _nothing}
+        return type(self), ("", "", ""), state
 
     @property
     def stdout(self) -> bytes:

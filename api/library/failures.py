@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import traceback
 from collections.abc import Callable
@@ -18,8 +19,11 @@ if TYPE_CHECKING:
 
 MESSAGE_CHARS_MAX = 4096
 TRACEBACK_CHARS_MAX = 32_000  # Of a longer one, the middle is left out.
+MISSING_MODULE_HINT = (
+    "give the task python=PATH of an environment that has it, or setup= to install it"
+)
 
-_OUR_FOLDER = os.path.dirname(__file__)
+_PLUMBING = (os.path.dirname(__file__), "<frozen", contextlib.__file__)  # Not worth a frame.
 
 
 def own_secrets() -> list[bytes]:
@@ -29,7 +33,7 @@ def own_secrets() -> list[bytes]:
 
 def account_of(error: BaseException, code_folder: str = "") -> Map:
     cls, frames = type(error), error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((_OUR_FOLDER, "<frozen")):
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PLUMBING):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(cls, error, frames)).replace(f"{SCRIPT_MODULE}.", "")
     if code_folder:
@@ -66,6 +70,7 @@ def failure_of(
     if not (isinstance(raised, dict) and "traceback" in raised):
         told = [outcome.get("reason") or f"exit code {code}", outcome.get("error")]
         raised = {"type": "", "traceback": "", "message": "; ".join(filter(None, told))}
+    hint = MISSING_MODULE_HINT if raised["type"] == "ModuleNotFoundError" and task else ""
     return (TaskLost if state == "lost" else TaskFailed)(
         name,
         state,
@@ -75,6 +80,6 @@ def failure_of(
         type=raised["type"],
         traceback=raised["traceback"],
         exit_code=code,
-        hint=outcome.get("hint", ""),
+        hint=outcome.get("hint") or hint,
         read=read,
     )

@@ -25,7 +25,7 @@ from byway.library.durable import encode_result
 from byway.library.errors import Cancelled
 from byway.library.failures import account_of
 from byway.library.leaks import Baseline
-from byway.library.loading import Refusal, load_arguments, load_task
+from byway.library.loading import ExplainingMsgspec, Refusal, load_arguments, load_task
 from byway.library.loops import loop_of, run_async
 from byway.library.stopping import cancellable, uncancellable
 from byway.library.tasks import Remote
@@ -84,6 +84,7 @@ class Host:
         os.dup2(null := os.open(os.devnull, os.O_RDWR), 0)
         os.close(null)
         sys.path[:] = [self._folder, *filter(None, sys.path), *filter(None, [call["prepared"]])]
+        sys.meta_path.append(ExplainingMsgspec())
         sys.argv = [call["module"]]
         sys.stdout, sys.stderr = (
             open(n, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115

@@ -2,6 +2,7 @@
 
 import hashlib
 import queue
+from collections.abc import Iterator, ValuesView
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -16,6 +17,8 @@ C = TypeVar("C")
 D = TypeVar("D")
 E = TypeVar("E")
 F = TypeVar("F")
+
+_SEVERAL = (list, tuple, set, Iterator, ValuesView)
 
 
 @overload
@@ -84,5 +87,5 @@ def first(*handles: Handle[T], cancel: bool = True) -> T:
 def _check(name: str, handles: tuple[object, ...]) -> None:
     for handle in handles:
         if not isinstance(handle, Handle):
-            fix = "put * before it" if isinstance(handle, list | tuple) else "use .delegate(...)"
+            fix = "put * before it" if isinstance(handle, _SEVERAL) else "use .delegate(...)"
             raise TypeError(f"byway.{name} takes handles, not a {type(handle).__name__}; {fix}")

@@ -12,12 +12,25 @@ from typing import Any
 from byway.library import values
 from byway.library.classes import SCRIPT_MODULE
 from byway.library.context import current
+from byway.library.failures import MISSING_MODULE_HINT
 from byway.library.tasks import Remote
 from byway.protocol.errors import BywayError
 
 
 class Refusal(BywayError):
     """The function cannot even be called here."""
+
+
+class ExplainingMsgspec:
+    """The last of the import finders. Another Python borrows ours, which may not fit it."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "msgspec._core":
+            raise ModuleNotFoundError(
+                f"{sys.executable} on {os.environ['BYWAY_NODE']} needs the package msgspec for "
+                "this, since it is another version of Python than the daemon's; install it there",
+                name="msgspec",
+            )
 
 
 def load_task(folder: str, module: str, name: str) -> Remote[Any, Any]:
@@ -65,5 +78,5 @@ def _refusing_if_missing() -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise Refusal(
             f"{sys.executable} on {os.environ['BYWAY_NODE']} has no module named {error.name!r}",
-            "give the task python=PATH of an environment that has it, or setup= to install it",
+            MISSING_MODULE_HINT,
         ) from None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from byway.library.context import current
 from byway.protocol import limits
 from byway.protocol.errors import BywayError
-from byway.protocol.text import parse_duration, parse_size
+from byway.protocol.text import clip, parse_duration, parse_size
 
 if TYPE_CHECKING:
     from byway.client.connection import Map
@@ -66,16 +66,22 @@ class TaskOptions(Options, total=False):
 def seconds_in(value: Duration) -> float:
     if isinstance(value, str):
         return parse_duration(value)
-    seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
-    if not 0 <= seconds <= limits.DURATION_SECONDS_MAX:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not (hasattr(seconds, "__float__") and 0 <= seconds <= limits.DURATION_SECONDS_MAX):
         raise BywayError(f"{value!r} is not a duration from 0 to ten years")
-    return seconds
+    return float(seconds)
 
 
-def text_in(value: object, *, least: int = 1) -> str:
-    if not (isinstance(value, str) and least <= len(value) <= limits.TEXT_CHARS_MAX):
-        raise BywayError(f"{value!r} is not text of up to {limits.TEXT_CHARS_MAX} characters")
+def text_in(value: object, *, least: int = 1, most: int = limits.TEXT_CHARS_MAX) -> str:
+    if not (isinstance(value, str) and least <= len(value) <= most):
+        raise BywayError(f"{clip(repr(value), 60)} is not text of {least} to {most} characters")
     value.encode()
+    return value
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):  # Or network="no" would open it.
+        raise BywayError(f"{value!r} is neither True nor False")
     return value
 
 
@@ -124,12 +130,13 @@ def _secret(name: str) -> str:
 
 
 _READERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("on", "owner", "name", "key", "undoes", "ask"), text_in),
+    **dict.fromkeys(("on", "owner", "name", "key", "undoes"), text_in),
     **dict.fromkeys(("timeout", "deadline", "start_within", "grace", "lost_after"), seconds_in),
     **dict.fromkeys(("memory", "max_output"), _size),
-    **dict.fromkeys(("detach", "force", "sandbox", "network"), bool),
+    **dict.fromkeys(("detach", "force", "sandbox", "network"), _flag),
     **dict.fromkeys(("out", "patch"), os.fspath),
     **dict.fromkeys(("setup", "python"), os.fsencode),
+    "ask": lambda why: text_in(why, most=limits.WHY_CHARS_MAX),
     "where": _labels,
     "slots": _number(1, limits.SLOTS_MAX),
     "gpus": _number(0, limits.GPUS_MAX),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import enum
 import functools
 import inspect
@@ -55,16 +54,23 @@ class Remote(Generic[P, T_co]):
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function: Callable[P, Any] = function
         self.signature = inspect.signature(function)
+        if "." in function.__qualname__ and [*self.signature.parameters][:1] in (["self"], ["cls"]):
+            name = function.__qualname__
+            raise TypeError(f"{name} is a method; make it a function that takes the object")
         self.classes = Classes(inspect.unwrap(function))
         self.given = options
 
     def __repr__(self) -> str:
         return f"<byway.task {self.function.__qualname__}>"
 
+    def __reduce__(self) -> str:
+        """By name, as any function, so that a process pool can call it."""
+        return self.function.__qualname__
+
     def options(self, **options: Unpack[TaskOptions]) -> Self:
         """The same task with these options on top."""
-        other = copy.copy(self)
-        other.given = self.given | read_options(options, TaskOptions)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), given=self.given | read_options(options, TaskOptions))
         return other
 
     def delegate(self, *args: P.args, **kwargs: P.kwargs) -> Handle[T_co]:
@@ -119,7 +125,10 @@ class Remote(Generic[P, T_co]):
         try:
             arguments = self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise TypeError(f"{name}(): {error}") from None
+            unknown = kwargs.keys() - self.signature.parameters.keys()
+            options = sorted(unknown & TaskOptions.__annotations__.keys())
+            fix = f"; write {name}.options({options[0]}=...).delegate(...)" if options else ""
+            raise TypeError(f"{name}(): {error}{fix}") from None
         return arguments, *values.encode_arguments(arguments, name)
 
 

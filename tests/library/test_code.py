@@ -1,8 +1,10 @@
 """How a user's code reaches a host that has never seen it, and what it runs in there."""
 
+import shutil
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
 from lab import wait_until
@@ -220,3 +222,38 @@ def test_warm_processes_end_with_their_daemon(node, python):
     wait_until(lambda: not interpreter.is_running())
     node.up()
     wait_until(lambda: not list((node.home / "workers").iterdir()))
+
+
+def test_a_module_that_git_ignores_travels_only_if_it_is_imported(node, python, write):
+    write(node, "shop/.gitignore", "_version.py\nmade/\nprivate.py")
+    write(node, "shop/__init__.py", "from ._version import NUMBER")
+    write(node, "shop/_version.py", "NUMBER = 7")
+    write(node, "shop/made/__init__.py", "from .. import _version\nfrom . import wire")
+    write(node, "shop/made/wire.py", "NAME = 'wire'")
+    write(node, "shop/private.py", "")
+    definitions = """
+    import shop.made
+    @byway.task
+    def look():
+        return shop.NUMBER, shop.made.wire.NAME, "private.py" in os.listdir(shop.__path__[0])
+    """
+    assert python(node, definitions, "print(*look.delegate().result())") == ["7 wire False"]
+
+
+def test_a_python_that_cannot_use_our_msgspec_is_told_to_get_its_own(node, python):
+    """It stands for another version of Python, which the compiled part does not fit."""
+    venv = node.cwd / "other"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    [packages] = venv.glob("lib/*/site-packages")
+    shutil.copytree(
+        msgspec.__path__[0], packages / "msgspec", ignore=shutil.ignore_patterns("*.so")
+    )
+    definitions = f"""
+    @byway.task(python="{venv}/bin/python")
+    def parent():
+        print(byway.command(["true"]).result())
+        byway.command(["true"], fetch="*")
+    """
+    [told] = python(node, definitions, REPORT.format("parent.delegate()"))
+    assert f"{venv}/bin/python on ash needs the package msgspec" in told
+    assert told.endswith("or setup= to install it")

@@ -185,3 +185,55 @@ def test_a_resume_books_only_what_was_really_refunded(host, python, tmp_path):
     (tmp_path / "marks.mended").touch()
     host.byway("resume", "last")
     assert marks()[4:] == ["book car"]
+
+
+def test_an_awaited_step_runs_once_whether_it_returns_or_raises(node, python, tmp_path):
+    definitions = f"""
+    import asyncio
+    async def divide(by):
+        await asyncio.sleep(0)
+        open("{tmp_path}/calls", "a").write(str(by))
+        return 6 // by
+    @byway.task(retries=1)
+    async def work():
+        share = await byway.aio.step("good", divide, 2)
+        try:
+            await byway.aio.step("bad", divide, 0)
+        except byway.TaskFailed as failure:
+            assert os.environ["BYWAY_ATTEMPT"] == "2"
+            return share, failure.type, failure.traceback.count("File ")
+    """
+    main = "print(*work.delegate().result())"
+    assert python(node, definitions, main) == ["3 ZeroDivisionError 1"]
+    assert (tmp_path / "calls").read_text() == "20"
+
+
+def test_a_cancelled_listen_leaves_its_message_to_the_next(node, python):
+    definitions = """
+    import asyncio, contextlib, threading
+    async def give_up(timeout=None):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(byway.aio.listen("news", timeout), 0.02)
+            raise AssertionError("nothing has been said")
+    @byway.task
+    async def hear():
+        for _ in range(10):
+            await give_up()
+        assert threading.active_count() < 5
+        with contextlib.suppress(TimeoutError):
+            raise AssertionError(byway.listen("news", timeout=0.01))
+        for text in "one", "two":
+            byway.say("news", text)
+        heard = [await byway.aio.listen("news", "1m"), byway.listen("news", "1m")]
+        await give_up(timeout=0.1)
+        later = asyncio.create_task(byway.aio.listen("news", "1m"))
+        await asyncio.sleep(0.3)
+        byway.say("news", "three")
+        return [*heard, await later]
+    """
+    main = """
+    print(*hear.delegate().result())
+    with byway.run("outside"):
+        print(*asyncio.run(hear()))
+    """
+    assert python(node, definitions, main) == ["one two three"] * 2

@@ -1,5 +1,7 @@
 """Functions as tasks, from a user's script on real daemons."""
 
+import copy
+import pickle
 import signal
 import sys
 
@@ -46,6 +48,47 @@ def test_a_wrong_option_is_refused_where_it_is_written():
         byway.task(timeout="soon")
     with pytest.raises(TypeError, match="takes a list"):
         byway.command("ls -l")
+
+
+@byway.task
+def twice(number):
+    return 2 * number
+
+
+def as_a_method():
+    class Shop:
+        @byway.task
+        def price(self):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: twice.options(network="no"), "'no' is neither True nor False"),
+        (lambda: twice.options(timeout=None), "None is not a duration"),
+        (lambda: twice.options(ask="x" * 5000), "'x{,60}… is not text of 1 to 4096"),
+        (lambda: twice.delegate(1, on="ash"), r"write twice.options\(on=...\).delegate"),
+        (as_a_method, "price is a method; make it a function"),
+        (lambda: byway.join(it for it in ()), r"put \* before it"),
+        (lambda: byway.command(["sleep", 1]), r"1 is none; put str\(\)"),
+        (lambda: byway.command(["cat"], stdin=sys.stdin), "read it first"),
+        (lambda: byway.say("news", {}), "takes text, not dict"),
+        (lambda: byway.step("key", twice(1)), "a function and then its arguments"),
+        (lambda: byway.step("key", byway.aio.sleep, 1), "await byway.aio.step"),
+    ],
+)
+def test_a_mistake_in_a_call_is_answered_with_its_fix(mistake, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        mistake()
+
+
+def test_tasks_and_failures_can_be_given_to_a_process_pool():
+    assert pickle.loads(pickle.dumps(twice)) is twice
+    lost = byway.TaskLost("f", "lost", "silence", node="ash", hint="wait", read=lambda _: b"out")
+    for again in copy.copy(lost), pickle.loads(pickle.dumps(lost)):
+        assert (type(again), str(again), again.node) == (byway.TaskLost, str(lost), "ash")
+        assert again.__notes__ == ["hint: wait"]
 
 
 def test_a_script_starts_its_own_daemon_and_makes_one_run(host, python):

@@ -107,6 +107,8 @@ async def awaited() -> None:
     assert_type(await byway.aio.map(double, [1]), list[int])
     assert_type(await byway.aio.map(repeat, ["a"], [2]), list[str])
     assert_type(await asyncio.create_task(byway.aio.listen("news")), str)
+    assert_type(await byway.aio.step("plain", repeat, "a", 2), str)
+    assert_type(await byway.aio.step("awaited", download, ""), bytes)
 
     (await number).upper()  # wrong
     await byway.aio.map(double, ["1"])  # wrong
