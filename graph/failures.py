@@ -5,7 +5,7 @@ A task that only passed on a child's failure, or was stopped by what befell anot
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from msgspec import Struct
@@ -88,11 +88,22 @@ def is_failure(task: Ended) -> bool:
     return task.state.final and task.state is not State.SUCCEEDED
 
 
+def troubled(trail: Trail) -> Iterator[TaskRow]:
+    """Those that did not succeed, less what a successful parent had no more use for."""
+    content: set[str | None] = set()
+    for task in trail.tasks.values():
+        spare = task.state is State.CANCELLED and task.parent in content
+        if spare or task.state is State.SUCCEEDED:
+            content.add(task.id)
+        elif is_failure(task):
+            yield task
+
+
 def failures(trail: Trail) -> tuple[list[Group], int]:
     """The largest first, and how many other tasks did not succeed as a consequence."""
     groups: dict[str, Group] = {}
     consequences = 0
-    for task in filter(is_failure, trail.tasks.values()):
+    for task in troubled(trail):
         if _follows_from_another(trail, task):
             consequences += 1
             continue

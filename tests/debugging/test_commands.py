@@ -133,6 +133,12 @@ def test_failures_are_grouped_known_from_earlier_runs_and_given_back_as_a_list(a
     assert (lines.returncode, lines.stdout) == (125, b"") and b"add -0" in lines.stderr
 
 
+def test_the_loser_of_a_race_is_no_failure(ash):
+    race = 'id=$(delegate --detach -- sleep 600); byway cancel "$id"; byway wait "$id"; true'
+    ash.delegate("--", "sh", "-c", race)
+    assert ash.byway("failures", "last").stdout.endswith(b": no failures\n")
+
+
 def test_query_reads_a_live_run_through_the_views(ash):
     run = ask(ash, "query", "good.db", "SELECT id FROM run")[0]["id"]
     sql = "SELECT path, stdout, 1 AS path FROM results JOIN paths USING (id) WHERE name = 'twin'"

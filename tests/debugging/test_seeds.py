@@ -8,7 +8,7 @@ import pytest
 from byway.daemon.core.reconciling import beliefs, compare
 from byway.graph.diff import diff
 from byway.graph.drift import drift
-from byway.graph.failures import failures, is_failure
+from byway.graph.failures import failures, troubled
 from byway.graph.why import why
 from byway.protocol.queries import Compare
 
@@ -50,7 +50,7 @@ def test_every_task_has_a_why_whatever_went_wrong_and_whoever_is_away(simulation
             for cited in (*links, *drift(trail).findings):
                 assert trail.entries.keys() >= set(cited.evidence), seed
             groups, consequences = failures(trail)
-            count = sum(map(is_failure, trail.tasks.values()))
+            count = len(list(troubled(trail)))
             assert sum(group.count for group in groups) + consequences == count, seed
             assert diff(trail, trail).differences == [], seed
 
