@@ -81,8 +81,13 @@ def _particulars(spec: Spec) -> Iterator[tuple[str, str]]:
         yield "env", f"{name}={shlex.quote(os.fsdecode(value))}"
     if function := spec.function:
         python = os.fsdecode(function.python) or "the node's Python"
-        yield "code", f"{function.module}, in the tree {function.code.blob[:12]}, with {python}"
-    if spec.stdin.size:
+        tree = function.code.blob[:12]
+        yield "code", f"{function.name} of {function.module}, in the tree {tree}, with {python}"
+    if function and spec.stdin.inline:
+        from byway.library.values import spell_arguments
+
+        yield "arguments", spell_arguments(spec.stdin.inline) or "none"
+    elif spec.stdin.size:
         content = repr(spec.stdin.inline) if spec.stdin.inline else f"sha256 {spec.stdin.blob}"
         yield "arguments" if function else "stdin", f"{format_size(spec.stdin.size)}: {content}"
     others = {
@@ -141,6 +146,10 @@ def _named(home: Home, waiting: list[GateReport], text: str) -> list[GateReport]
     by_task = [gate for gate in waiting if prefix and gate.definition.id.startswith(prefix)]
     if len(by_gate) + len({gate.definition.id for gate in by_task}) > 1:
         raise BywayError(f"{text!r} is the start of several ids", "give more of the id")
+    below = [gate for gate in waiting if prefix and gate.definition.run.startswith(prefix)]
+    if below and not (by_gate or by_task):
+        hint = f"see `byway approvals`, and name a gate, such as {short(below[0].id)}"
+        raise BywayError(f"{text!r} is a run, and it is a task below it that is held", hint)
     if not (by_gate or by_task):
         raise BywayError(f"no gate or held task has the id {text!r}", "see `byway approvals`")
     return by_gate or by_task

@@ -47,19 +47,42 @@ def _is_due(entry: Rule | Expect) -> bool:
 
 
 def _warnings(policy: Policy, folder: str) -> Iterator[str]:
-    sandboxes_all = any(rule.then == "sandbox" and not rule.globs for rule in policy.rules)
+    from byway.files.policy import hidden_scripts, sandboxes_all
+    from byway.files.visible import CHECKS_FOLDER
+
+    sandboxed = sandboxes_all(policy)
     for rule in policy.rules:
-        if "secret" in rule.globs and rule.then in ("ask", "deny") and not sandboxes_all:
+        guards = rule.then in ("ask", "deny")
+        if "secret" in rule.globs and guards and not sandboxed:
             yield (
                 f"{rule.source} guards a secret, but a task outside the sandbox can read its file; "
                 'add a rule with only `then = "sandbox"`'
             )
-        for word in rule.check:
-            if word.startswith("./") and not os.path.exists(os.path.join(folder, word)):
-                yield f"{rule.source} names {word}, which is not beside the policy"
+        for glob in rule.globs.get("command", ()) if guards else ():
+            if not glob.startswith("!") and "*" not in glob:
+                yield f'{rule.source} matches `{glob}` with nothing after it; try "{glob}*"'
+        yield from (f"{rule.source} names {fault}" for fault in _faults_of(rule.check, folder))
+        for script in hidden_scripts(rule) if sandboxed else ():
+            yield (
+                f"{rule.source} names {script}, which a sandbox cannot read if this is a node's "
+                f"own policy; move it into ./{CHECKS_FOLDER}/"
+            )
     entries: list[Rule | Expect] = [*policy.rules, *policy.expects]
     for entry in filter(_is_due, entries):
         yield f"{entry.source} was to be reviewed after {entry.review_after}"
+
+
+def _faults_of(checker: list[str], folder: str) -> Iterator[str]:
+    for index, word in enumerate(checker):
+        path = os.path.join(folder, word)
+        if not word.startswith("./"):
+            if os.path.isfile(path) and not os.path.isabs(word):
+                yield f"{word}, which would not be the file beside the policy; write ./{word}"
+        elif not os.path.exists(path):
+            apart = "; give each argument as an item of its own" if " " in word else ""
+            yield f"{word}, which is not beside the policy{apart}"
+        elif index == 0 and not os.access(path, os.X_OK):
+            yield f"{word}, which is not executable; run `chmod +x` on it"
 
 
 def _decisions(policy: Policy, run: str) -> Iterator[dict[str, Any]]:

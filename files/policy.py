@@ -1,6 +1,8 @@
 """Reading a policy file. Whatever is not understood is an error: a typo must not open a gate."""
 
 import datetime
+import fnmatch
+import math
 import os
 import re
 from collections.abc import Callable, Collection
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 
 from byway.files.home import Home
 from byway.files.toml import read_toml, suggestion
+from byway.files.visible import CHECKS_FOLDER, is_inside
 from byway.protocol.errors import BywayError
 from byway.protocol.policy import FACTS, KINDS, POLICY_BYTES_MAX, RULES_MAX, Expect, Policy, Rule
 from byway.protocol.tasks import State
@@ -20,6 +23,8 @@ T = TypeVar("T")
 ANSWERS = ("allow", "deny", "ask", "sandbox")
 RULE_KEYS = (*FACTS, "then", "check", "timeout", "why", "review_after")
 EXPECT_KEYS = ("name", "count", "state", "output", "before", "why", "review_after")
+
+_SECRET_GLOB = re.compile(r"[A-Za-z0-9_*?!\[\]-]+")
 
 
 def read_policy(path: str) -> Policy:
@@ -37,12 +42,28 @@ def read_node_policy(home: Home) -> Policy:
     if not os.path.lexists(home.policy):
         return Policy()
     policy = read_policy(home.policy)
+    for rule in policy.rules if sandboxes_all(policy) else ():
+        for script in hidden_scripts(rule):
+            raise BywayError(
+                f"{home.path}/{rule.source}: its checkers are sandboxed, so cannot read {script}",
+                f"move it to ./{CHECKS_FOLDER}/{os.path.basename(script)}, and name it so",
+            )
 
     def located(word: str) -> str:
         return os.path.join(home.path, word[2:]) if word.startswith("./") else word
 
     rules = [replace(rule, check=list(map(located, rule.check))) for rule in policy.rules]
     return Policy(rules, policy.expects)
+
+
+def sandboxes_all(policy: Policy) -> bool:
+    return any(rule.then == "sandbox" and not rule.globs for rule in policy.rules)
+
+
+def hidden_scripts(rule: Rule) -> list[str]:
+    """Those that a sandbox could not read, were this the policy in a node's folder."""
+    scripts = [word for word in rule.check if word.startswith("./")]
+    return [word for word in scripts if not is_inside(os.path.normpath(word), CHECKS_FOLDER)]
 
 
 class _Table:
@@ -103,14 +124,30 @@ class _Table:
         for glob in globs:
             if not glob or "\N{NO-BREAK SPACE}" in glob:
                 self.fail(key, f"{key} is empty or holds a no-break space", "retype it")
-            if key == "kind" and glob.lstrip("!").isalpha() and glob.lstrip("!") not in KINDS:
+            bare = glob.removeprefix("!")
+            if key not in ("command", "name") and "," in bare:
+                self.fail(key, f"{key} holds a comma", 'write several as a list: ["a", "b"]')
+            if key == "kind" and not fnmatch.filter(KINDS, bare):
                 self.fail(key, f"there is no kind {glob!r}; {suggestion(glob, KINDS)}")
+            if key == "secret" and not _SECRET_GLOB.fullmatch(bare):
+                self.fail(key, f"no secret can be called {glob!r}", "give only its name")
         return globs
+
+    def checker(self, key: str) -> list[str]:
+        """Any other relative path would be looked for among the judged task's own files."""
+        program, *_ = words = self.texts(key)
+        hint = 'keep it beside the policy and write it like "./validate.sh", or give its full path'
+        if not program.strip() or ("/" in program and not program.startswith(("/", "./"))):
+            self.fail(key, f"the checker {program!r} would not be found", hint)
+        for word in words:
+            if word.startswith("./") and ".." in word.split("/"):
+                self.fail(key, f"{word} is not in the policy's folder", hint)
+        return words
 
     def date(self, key: str) -> str:
         try:
-            value = str(self.values.get(key, "")).strip()[:10]
-            return value and datetime.date.fromisoformat(value).isoformat()
+            value = str(self.values.get(key, "")).strip()
+            return value and datetime.datetime.fromisoformat(value).date().isoformat()
         except ValueError:
             self.fail(key, f"{key} takes a date", "write it like 2027-06-01")
 
@@ -129,7 +166,7 @@ def _rule(table: _Table) -> Rule:
         if isinstance(given["check"], str) or "tool" in given or "tool" in globs.get("kind", ()):
             hint = 'write it like `check = ["./validate.sh", "--strict"]`, and judge tasks only'
             table.fail("check", "check takes a list of arguments, and no tool", hint)
-        rule.check = table.texts("check")
+        rule.check = table.checker("check")
     if "timeout" in given:
         try:
             rule.timeout = parse_duration(str(given["timeout"]))
@@ -147,6 +184,8 @@ def _expect(table: _Table) -> Expect:
     numbers = all(type(bound) is int and bound >= 0 for bound in bounds.values())
     if not (numbers and bounds.keys() <= {"min", "max"}):
         table.fail("count", "count takes a number, or min and max", "write `count = { min = 4 }`")
+    if bounds.get("min", 0) > bounds.get("max", math.inf):
+        table.fail("count", "no count can be right, since min is above max", "swap them")
     if not table.values.keys() & {"count", "state", "output", "before"}:
         table.fail("", "an expectation needs count, state, output or before")
     return Expect(

@@ -18,6 +18,7 @@ SYSTEM_FOLDERS = (
     "/etc/resolv.conf",  # Often a link into /run.
 )
 PYTHON_PARTS = ("bin", "include", "lib", "lib64", "pyvenv.cfg", "ssl")  # A prefix may be ~/.local.
+CHECKS_FOLDER = "checks"  # In a node's folder: for the scripts of its policy's checkers.
 FIRST_PERSON_UID = 1000  # Lower users have homes like /bin.
 LINKS_MAX = 40  # On the way to one file, as in the kernel.
 
@@ -51,7 +52,8 @@ def install() -> list[str]:
 def shared(home: Home) -> list[str]:
     """What every sandbox of this node may read."""
     private = [os.path.realpath(home.path), *home_folders()]
-    roots = [path for path in (*SYSTEM_FOLDERS, *install()) if os.path.exists(path)]
+    checks = os.path.join(home.path, CHECKS_FOLDER)
+    roots = [path for path in (*SYSTEM_FOLDERS, *install(), checks) if os.path.exists(path)]
     return [path for root in roots for path in _around(root, private)]
 
 

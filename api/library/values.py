@@ -236,6 +236,35 @@ def encode_arguments(arguments: dict[str, object], of: str) -> tuple[bytes, str,
     return payload, hashlib.sha256(canonical).hexdigest()[:32], encoder.modules
 
 
+class _Spelling(str):
+    __slots__ = ()
+    __repr__ = str.__str__
+
+
+def spell_arguments(payload: bytes) -> str:
+    """For a person to read. They may be anyone's, so nothing is built from them."""
+
+    def spell(items: list[Any]) -> object:
+        if not (items and type(items[0]) is msgpack.ExtType):
+            return items
+        kind, *parts = items
+        name = Kind(kind.code).name.lower()
+        if kind.code == Kind.INSTANCE:
+            _, name, *parts = parts
+        return _Spelling(f"{name}({', '.join(map(repr, parts))})")
+
+    try:
+        return ", ".join(f"{name}={value!r}" for name, value in _unpack(payload, spell).items())
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return repr(payload)
+
+
+def _unpack(payload: bytes, build: Callable[[list[Any]], object]) -> Any:
+    return msgpack.unpackb(
+        payload, list_hook=build, strict_map_key=False, unicode_errors="surrogatepass"
+    )
+
+
 def decode(payload: bytes, classes: Classes) -> Any:
     def build(items: list[Any]) -> object:
         if not (items and type(items[0]) is msgpack.ExtType):
@@ -246,6 +275,4 @@ def decode(payload: bytes, classes: Classes) -> Any:
             raise Unsendable("a value was written by a later release of Byway; upgrade this one")
         return _PUT_TOGETHER[kind](*items[1:])
 
-    return msgpack.unpackb(
-        payload, list_hook=build, strict_map_key=False, unicode_errors="surrogatepass"
-    )
+    return _unpack(payload, build)

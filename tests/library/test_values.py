@@ -198,6 +198,12 @@ def test_a_name_in_a_value_imports_and_calls_nothing():
     assert "this" not in sys.modules
 
 
+def test_arguments_that_make_no_sense_are_spelled_as_their_bytes():
+    marks = [b"\x91\xc7\x00" + bytes([code]) for code in (21, 99)]
+    for payload in b"\xc1", b"\x01", b"\x81\x90\x01", b"\x91" * 4000, b"\x81\x01", *marks:
+        assert values.spell_arguments(payload) == repr(payload)
+
+
 def test_a_digest_does_not_depend_on_the_hash_seed_and_never_changes():
     code = """
 from byway.library.values import encode_arguments

@@ -1,6 +1,7 @@
 """Rules and gates on real daemons."""
 
 import json
+import sys
 
 from lab import wait_until
 
@@ -34,8 +35,9 @@ def test_a_grandchild_waits_through_restarts_for_a_person_on_a_third_node(lan):
     assert command in shown and "\\x1b[2J" in shown
     assert {task["state"] for task in cedar.json("gather", gate["task"])["tasks"]} >= {"held"}
     assert ash.delegate("--on", "birch", "--", "echo", "free").stdout == b"free\n"
-    for forbidden in ["approve", gate["id"]], ["reload"]:
+    for forbidden in ["approve", gate["id"]], ["deny", gate["id"]], ["reload"], ["invite"]:
         assert b"a task may not" in ash.delegate("--", "byway", *forbidden, check=False).stderr
+    assert gate["id"][:8].encode() in cedar.byway("approve", gate["run"], check=False).stderr
     for host in hosts:
         host.kill_daemon()
         host.up()
@@ -112,6 +114,37 @@ def test_check_warns_of_a_gated_secret_without_the_sandbox(host):
     assert b"guards a secret, but" in host.byway("policy", "check", path).stderr
     path.write_text(GATE + '[[rule]]\nthen = "sandbox"\n')
     assert host.json("byway", "policy", "check", path)["warnings"] == []
+
+
+def test_check_warns_of_rules_that_would_not_do_what_they_seem_to(host):
+    for name in "judge.py", "plain":
+        (host.cwd / name).touch()
+    rules = {
+        'command = "git push"\nthen = "deny"': 'with nothing after it; try "git push*"',
+        'check = ["python3", "judge.py"]': "write ./judge.py",
+        'check = ["./plain"]': "is not executable",
+        'check = ["./plain -v"]': "each argument as an item of its own",
+        'check = ["sh", "./plain"]\n[[rule]]\nthen = "sandbox"': "move it into ./checks/",
+    }
+    for rule, advice in rules.items():
+        (host.cwd / "policy.toml").write_text(f"[[rule]]\n{rule}\n")
+        [warning] = host.json("byway", "policy", "check", "policy.toml")["warnings"]
+        assert advice in warning
+
+
+def test_approvals_spells_out_a_functions_arguments(node):
+    (node.cwd / "app.py").write_text(
+        "import byway, dataclasses, decimal\n"
+        "@dataclasses.dataclass\n"
+        "class Order: cents: int\n"
+        "@byway.task(ask='Pay?')\n"
+        "def pay(order, rates): pass\n"
+        "if __name__ == '__main__': pay.delegate(Order(500), {('a', 1): [decimal.Decimal('1.5')]})"
+    )
+    node.run([sys.executable, "app.py"])
+    shown = node.byway("approvals").stdout.decode()
+    assert "order=Order({'cents': 500}), rates={tuple('a', 1): [decimal('1.5')]}\n" in shown
+    assert "pay of app.py" in shown
 
 
 def test_the_notify_command_hears_of_gates_and_ends(host, tmp_path):

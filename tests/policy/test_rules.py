@@ -86,11 +86,20 @@ def test_the_strictest_comes_first_however_the_file_was_saved(tmp_path, content)
         ('"git *"', '"git\N{NO-BREAK SPACE}*"', "line 3: command is empty or holds a no-break"),
         ('command = "git *"', 'kind = "agnet"', "line 3: there is no kind 'agnet'"),
         ('["./validate.sh", "--strict"]', '"./v.sh -s"', "line 19: check takes a list"),
+        ('command = "git *"', 'kind = "agent function"', "line 3: there is no kind"),
+        ('"GIT_*"', '"$GIT_TOKEN"', "line 7: no secret can be called"),
+        ('"laptop-*"', '"ash, birch"', "line 14: from holds a comma"),
+        ("./validate.sh", "bin/validate.sh", "line 19: the checker 'bin/validate.sh' would not be"),
+        ("./validate.sh", "~/validate.sh", "line 19: the checker '~/validate.sh' would not be"),
+        ("./validate.sh", "", "line 19: the checker '' would not be found"),
+        ("--strict", "./../rules", "line 19: ./../rules is not in the policy's folder"),
+        ("min = 4", "min = 4, max = 2", "line 28: no count can be right"),
+        ("2027-06-01", '"2027-06-011"', "line 10: review_after takes a date"),
         ("2027-06-01", '"1/6/27"', "line 10: review_after takes a date"),
         ("min = 4", "least = 4", "line 28: count takes a number, or min and max"),
         ("# Rules", "#" * 70_000, "over the limit of 65536 bytes"),
     ],
-    ids=range(13),
+    ids=range(22),
 )
 def test_a_mistake_is_an_error_that_names_its_line(tmp_path, before, after, complaint):
     (path := tmp_path / "policy.toml").write_text(POLICY.replace(before, after, 1))

@@ -58,3 +58,23 @@ def test_cwd_is_writable_unless_it_holds_what_is_private(one_box):
     ):
         refused = box.sh("true", "--cwd", folder, check=False)
         assert refused.returncode == 125 and why in refused.stderr
+
+
+def test_a_nodes_own_checkers_are_readable_in_its_checks_folder(box):
+    policy = '[[rule]]\nthen = "sandbox"\n[[rule]]\ncheck = ["./{}"]\n'
+    (box.home / "checks").mkdir()
+    (judge := box.home / "checks/judge").write_text(
+        f"#!/bin/sh\ngrep -q good && ! cat {box.home}/journal.db && ! (echo >>$0)\n"
+    )
+    judge.chmod(0o777)
+    (path := box.home / "policy.toml").write_text(policy.format("judge"))
+    refused = box.byway("reload", check=False).stderr
+    assert b"policy.toml:3: its checkers are sandboxed" in refused and b"./checks/judge" in refused
+    path.write_text(policy.format("checks/judge"))
+    box.byway("reload")
+    try:
+        assert box.delegate("--", "echo", "good").stdout == b"good\n"
+        assert b"rejected it" in box.delegate("--", "echo", "bad", check=False).stderr
+    finally:
+        path.unlink()
+        box.byway("reload")
