@@ -106,7 +106,7 @@ class _Log:
     def show(self, graph: Graph) -> None:
         for task in graph.tasks():
             note = f"[{clip(task.note, NOTE_CHARS_MAX)}]" if task.note else ""
-            name = clip(task.name, NAME_CHARS_MAX)
+            name = clip(task.shown_name, NAME_CHARS_MAX)
             parts = (short(task.id), task.shown_state, task.node, name, note)
             line = printable("  ".join(filter(None, parts)))
             if self._told.get(task.id) != line:

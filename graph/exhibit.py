@@ -193,7 +193,7 @@ class Exhibit:
         }
         return Task(
             id=_line(row.id),
-            name=_line(row.name) or "?",
+            name=_line(row.shown_name) or "?",
             state=row.shown_state,
             begin=self._since(span.begin),
             end=self._since(span.end),

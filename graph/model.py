@@ -13,9 +13,11 @@ from byway.graph.views import add_views
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
+from byway.protocol.limits import TEXT_CHARS_MAX
 from byway.protocol.readable import body_as_json
 from byway.protocol.records import Direction
 from byway.protocol.tasks import State, Task
+from byway.protocol.text import printable
 
 REUSED = "reused"
 NOT_SEEN = "not seen"
@@ -60,6 +62,12 @@ class TaskRow(Struct, gc=False):
 
     def defined(self) -> Task | None:
         return _decode_task(self.definition) if self.definition else None
+
+    @property
+    def shown_name(self) -> str:
+        """The items of a batch may share a name, so one is followed by its item."""
+        item = printable(self.input or "")[:TEXT_CHARS_MAX]
+        return self.name if item in printable(self.name) else f"{self.name}: {item}"
 
     @property
     def shown_state(self) -> str:

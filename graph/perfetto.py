@@ -36,7 +36,7 @@ def _slice(span: Span, begin: float, end: float, **details: object) -> Event:
     about = {"task": task.id, "parent": task.parent, "command": task.command, **details}
     return {
         "ph": "X",
-        "name": printable(task.name) or task.id,
+        "name": printable(task.shown_name) or task.id,
         "ts": start,
         "dur": _microseconds(end) - start,
         "args": {key: value for key, value in about.items() if value is not None},

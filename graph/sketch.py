@@ -105,7 +105,7 @@ class Sketch:
                 continue
             seconds = None if task.seconds is None else format_duration(task.seconds)
             facts = ", ".join(filter(None, (task.shown_state, task.node, seconds)))
-            self._box(task.id, _look(task), task.name or "?", facts, task.note)
+            self._box(task.id, _look(task), task.shown_name or "?", facts, task.note)
             if task.parent in self.boxes:
                 self._line(task.parent, task.id, "child")
         for parent, states in hidden.items():

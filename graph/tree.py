@@ -182,7 +182,7 @@ def _tally(states: Counter[str]) -> str:
 
 def _describe(branch: _Branch, lead: str, indent: str) -> Iterator[_Line]:
     task = branch.task
-    name = clip(printable(task.name), NAME_CHARS_MAX) or "?"
+    name = clip(printable(task.shown_name), NAME_CHARS_MAX) or "?"
     node = printable(task.node or "")
     yield _Line(
         lead + name + _note(task), printable(short(task.id)), branch.state, node, task.seconds

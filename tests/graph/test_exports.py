@@ -151,6 +151,16 @@ def test_no_format_lets_a_control_character_out(story, odd, form):
     assert done.stdout.replace("\n", "").isprintable()
 
 
+@pytest.mark.parametrize("form", ["tree", "html", "dot", "mermaid", "perfetto"])
+def test_items_that_share_a_name_are_told_apart(story, form):
+    root = story.begin("root")
+    for item, name in ("unit", "tests"), ("api", "tests"), ("docs", "check docs"):
+        story.leaf(item, root, name=name, item=item.encode())
+    done = story.gather(story.run, "--format", form, "--from", "ash", check=True)
+    shown = done.stdout.replace("#58;", ":")
+    assert "tests: unit" in shown and "tests: api" in shown and "docs: docs" not in shown
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("run", ["odd", "wide"])
 def test_mermaid_parses_its_file_and_draws_names_as_they_are(request, browser, run):
@@ -280,6 +290,7 @@ def test_phoenix_returns_the_same_parents_and_times(isolated, node, tmp_path):
     with subprocess.Popen(argv, env=env, cwd=tmp_path) as phoenix:
         try:
             wait_until(lambda: phoenix.poll() is not None or returned(), timeout=600, interval=1)
+            assert phoenix.poll() is None
             gather = Path(sys.executable).with_name("gather")
             subprocess.run([gather, graph.path, "--endpoint", url], check=True)
             own = [tool("phoenix/bin/python"), "-c", OWN_SPAN, f"{url}/v1/traces"]
