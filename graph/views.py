@@ -20,6 +20,21 @@ def _output(stream: str) -> str:
         AND attempt = (SELECT coalesce(max(number), 0) FROM attempts WHERE task = tasks.id))"""
 
 
+# Content that somebody had taken before was only passed on, or made again.
+_IS_ORIGIN = """made.role = 'made' AND product.size > 0 AND (
+    SELECT min(position) FROM records WHERE task = made.task
+        AND (kind = 'result' AND attempt = made.attempt OR kind = 'settle')
+) < (
+    SELECT min((SELECT min(position) FROM records WHERE task = (
+        SELECT task FROM handlings WHERE tree = same.tree AND role = 'took'
+        ORDER BY position LIMIT 1
+    ))) FROM entries AS same WHERE same.hash = product.hash
+)"""
+# Of several, the first: a parent may fetch what its child made.
+_MAKER = f"""SELECT made.task FROM entries AS product
+    CROSS JOIN handlings AS made ON made.tree = product.tree
+    WHERE product.hash = source.hash AND {_IS_ORIGIN} ORDER BY made.position LIMIT 1"""
+
 VIEWS = {
     "paths": """
         WITH RECURSIVE walk (id, path, depth) AS (
@@ -57,31 +72,30 @@ VIEWS = {
             total(max(ended - started, 0)) AS seconds
         FROM attempts GROUP BY node""",
     # CROSS JOIN fixes the order. Starting from what was taken would list a project for each task.
-    "handovers": """
+    "handovers": f"""
         SELECT product.hash, product.size, made.task AS maker, made.attempt,
             product.path AS made_as, took.task AS taker, copy.path AS taken_as
         FROM handlings AS made
         CROSS JOIN entries AS product ON product.tree = made.tree
         CROSS JOIN entries AS copy ON copy.hash = product.hash
-        CROSS JOIN handlings AS took ON took.tree = copy.tree
-        WHERE made.role = 'made' AND took.role = 'took' AND product.size > 0
-            AND (SELECT min(position) FROM records WHERE task = made.task
-                AND (kind = 'result' AND attempt = made.attempt OR kind = 'settle'))
-            < (SELECT min(position) FROM records WHERE task = took.task)""",
-    "lineage": """
-        WITH RECURSIVE links AS (SELECT DISTINCT maker, taker FROM handovers),
-        makers AS (SELECT DISTINCT maker, taker, hash FROM handovers),
-        upstream (task, taker) AS (
-            SELECT task, task FROM handlings WHERE role = 'made'
-            UNION
-            SELECT task, maker FROM upstream JOIN links USING (taker)
-        )
-        SELECT made.task, made.attempt, made.path, made.hash, upstream.taker,
-            took.path AS source_path, took.hash AS source_hash, makers.maker
-        FROM upstream
-        CROSS JOIN files AS made ON made.task = upstream.task AND made.role = 'made'
-        CROSS JOIN files AS took ON took.task = upstream.taker AND took.role = 'took'
-        LEFT JOIN makers ON makers.taker = upstream.taker AND makers.hash = took.hash""",
+        CROSS JOIN handlings AS took ON took.tree = copy.tree AND took.role = 'took'
+        WHERE {_IS_ORIGIN}""",
+    # The walk is a subquery of each file, so that asking about one file walks from that one only.
+    "lineage": f"""
+        SELECT file.task, file.attempt, file.path, file.hash, source.task AS taker,
+            source.path AS source_path, source.hash AS source_hash, ({_MAKER}) AS maker
+        FROM files AS file
+        CROSS JOIN json_each((
+            WITH RECURSIVE walk (task) AS (
+                SELECT file.task
+                UNION
+                SELECT ({_MAKER}) FROM walk
+                CROSS JOIN files AS source ON source.task = walk.task AND source.role = 'took'
+            )
+            SELECT json_group_array(task) FROM walk
+        )) AS upstream
+        CROSS JOIN files AS source ON source.task = upstream.value AND source.role = 'took'
+        WHERE file.role = 'made'""",
 }
 
 

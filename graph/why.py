@@ -64,9 +64,10 @@ def _explain(trail: Trail, task: TaskRow, moment: Entry | None) -> _Account:
             following,
         )
     if task.state is State.FAILED and (failed := failed_children(trail, task)):
-        count = "a child" if len(failed) == 1 else f"{len(failed):,} children, of which the first"
+        count = "a child" if len(failed) == 1 else f"{len(failed):,} children"
+        first = ", first of all this one" if failed[1:] else ""
         return (
-            f"{_ending(trail, task)}, after {count} had not succeeded",
+            f"{_ending(trail, task)}, after {count} had not succeeded{first}",
             evidence,
             _Next(failed[0]),
         )

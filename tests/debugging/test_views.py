@@ -11,7 +11,7 @@ import pytest
 from byway.graph.views import VIEWS
 from lab import Lan
 
-# `again` makes the same bytes as `clean` once they have been used, and so is no source.
+# `again` makes bytes that have been used already, and so is not where `last` has them from.
 PIPELINE = """
     delegate --name clean --on birch --fetch clean.txt --fetch empty -- sh -c '
         sort raw.txt > clean.txt; : > empty'
@@ -20,6 +20,7 @@ PIPELINE = """
     delegate --name report --send count.txt --fetch report.txt -- sh -c '
         echo "$(cat count.txt) lines" > report.txt'
     delegate --name again --fetch again.txt -- sh -c 'sort raw.txt > again.txt'
+    delegate --name last --send clean.txt --send raw.txt --fetch raw.txt -- true
 """
 
 
@@ -45,9 +46,10 @@ def name(column):
 
 
 def test_a_file_is_handed_over_only_if_it_has_content_and_was_made_first(ash):
-    sql = f"SELECT {name('maker')}, made_as, {name('taker')}, taken_as FROM handovers ORDER BY 1"
-    assert rows(ash, sql) == [
+    sql = f"SELECT {name('maker')}, made_as, {name('taker')}, taken_as FROM handovers"
+    assert sorted(rows(ash, sql)) == [
         ("clean", "clean.txt", "count", "clean.txt"),
+        ("clean", "clean.txt", "last", "clean.txt"),
         ("count", "count.txt", "report", "count.txt"),
     ]
 
@@ -61,6 +63,9 @@ def test_a_lineage_goes_back_through_every_task_to_what_a_person_sent(ash):
         ("empty", None, "count"),
         ("raw.txt", None, "clean"),
     ]
+    counts = {"again.txt": 1, "clean.txt": 1, "count.txt": 3, "empty": 1, "raw.txt": 3}
+    sql = "SELECT path, count(*) FROM lineage GROUP BY path"
+    assert dict(rows(ash, sql)) == counts | {"report.txt": 4}
 
 
 def test_messages_and_edges_agree_with_the_json(ash):
@@ -72,7 +77,7 @@ def test_messages_and_edges_agree_with_the_json(ash):
     assert arrivals and set(rows(ash, "SELECT sent, received, sender, receiver FROM messages")) == {
         (one["id"], arrivals.get(one["id"]), one["node"], one["peer"]) for one in sent
     }
-    assert rows(ash, "SELECT sum(attempts), sum(succeeded) FROM workloads") == [(5, 5)]
+    assert rows(ash, "SELECT sum(attempts), sum(succeeded) FROM workloads") == [(6, 6)]
 
 
 def test_each_view_has_the_columns_that_the_manual_promises(ash):
