@@ -84,7 +84,7 @@ async def step(
     def call() -> Awaitable[object] | None:
         """A plain function's step is recorded even if the caller is no longer waiting."""
         if this.begin(repeatable=repeatable):
-            with this.noting_failure():
+            with this.calling():
                 if inspect.isawaitable(result := function(*args)):
                     return result
                 this.note(result)
@@ -92,7 +92,7 @@ async def step(
         return None
 
     if awaitable := await in_thread(call):
-        with this.noting_failure():
+        with this.calling():
             this.note(await awaitable)
         await in_thread(this.end)
     return await in_thread(this.result)

@@ -23,7 +23,7 @@ from byway.library.classes import Classes
 from byway.library.context import current
 from byway.library.errors import TaskLost, Unsendable
 from byway.library.failures import account_of, failure_of, own_secrets
-from byway.library.memory import write
+from byway.library.memory import in_step, is_remembering, write
 from byway.library.options import Duration, seconds_in, text_in
 from byway.protocol.cells import FACT
 
@@ -46,7 +46,7 @@ def step(
         raise TypeError("byway.step cannot wait for an `async def`; use `await byway.aio.step`")
     this = Step(key, function, args)
     if this.begin(repeatable=repeatable):
-        with this.noting_failure():
+        with this.calling():
             this.note(function(*args))
     this.end()
     result: T = this.result()
@@ -84,11 +84,14 @@ class Step:
         self._state, self._payload = "succeeded", encode_result(result, self._name)
 
     @contextmanager
-    def noting_failure(self) -> Iterator[None]:
+    def calling(self) -> Iterator[None]:
+        token = in_step.set(True)
         try:
             yield
         except Exception as error:  # noqa: BLE001 - it is recorded, and raised as a TaskFailed
             self._state, self._payload = "failed", msgpack.packb(account_of(error))
+        finally:
+            in_step.reset(token)
 
     def end(self) -> None:
         if self._outcome:
@@ -130,7 +133,7 @@ def _digest(function: Callable[..., object], args: tuple[object, ...]) -> str:
 def sleep(duration: Duration) -> None:
     """Wait without holding a slot. A later attempt waits only for what is left."""
     context, seconds = current(), seconds_in(duration)
-    if not context.in_task:
+    if not is_remembering():
         time.sleep(seconds)
         return
     with context.session() as session:
@@ -138,7 +141,7 @@ def sleep(duration: Duration) -> None:
 
 
 def _fact(name: str, value: T) -> T:
-    return write(FACT + name, value, counted=True) if current().in_task else value
+    return write(FACT + name, value, counted=True) if is_remembering() else value
 
 
 def now() -> datetime:

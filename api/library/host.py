@@ -38,6 +38,13 @@ if TYPE_CHECKING:
 FULL_DISK_RETRY_SECONDS = 0.25
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
+try:
+    import ctypes
+
+    _libc: Any = ctypes.CDLL(None)
+except ImportError:  # A Python can be built without it.
+    _libc = None
+
 
 def serve(descriptor: int) -> NoReturn:
     line = socket.socket(fileno=descriptor)
@@ -48,15 +55,22 @@ def serve(descriptor: int) -> NoReturn:
     while order := _receive(line):
         host = host or Host(order["call"])
         status = host.call(order)
-        for stream in sys.stdout, sys.stderr:
-            if stream and not stream.closed:
-                stream.flush()
+        _flush()
         if not host.fit_for_more():
             os._exit(status)
         for number in 1, 2:  # The worker reads the attempt's pipes to their end.
             os.dup2(0, number)
         line.send(bytes([status]))
     os._exit(0)
+
+
+def _flush() -> None:
+    """What is left in a buffer, C's included, would be lost or become the next call's output."""
+    for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
+        if stream and not stream.closed:
+            stream.flush()
+    if _libc:
+        _libc.fflush(None)
 
 
 def _receive(line: socket.socket) -> Map | None:

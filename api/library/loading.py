@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from byway.library import values
@@ -64,6 +64,8 @@ def _import(folder: str, module: str) -> object:
     if not (module.endswith(".py") and os.path.isfile(path)):
         return importlib.import_module(module)
     if SCRIPT_MODULE not in sys.modules:
+        with suppress(OSError):  # For the processes that `multiprocessing` spawns, if we may write.
+            os.symlink(module, os.path.join(folder, f"{SCRIPT_MODULE}.py"))
         spec = importlib.util.spec_from_file_location(SCRIPT_MODULE, path)
         assert spec and spec.loader
         sys.modules[SCRIPT_MODULE] = script = importlib.util.module_from_spec(spec)

@@ -1,6 +1,7 @@
 """Small decisions that a task's later attempts must make alike. Outside a task, none is kept."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import msgpack
@@ -9,6 +10,13 @@ from byway.client.cells import keep
 from byway.library.context import current
 
 T = TypeVar("T")
+
+# A replay skips a step's function, so what that took of the counted cells would shift the rest.
+in_step = ContextVar("in_step", default=False)
+
+
+def is_remembering() -> bool:
+    return current().in_task and not in_step.get()
 
 
 def write(key: str, value: object, *, counted: bool = False) -> Any:
@@ -28,7 +36,7 @@ def read_next(key: str) -> tuple[str, Any]:
 
 def recorded(key: str, decide: Callable[[], T]) -> T:
     """For a decision that takes time, and so is not even begun in a replay."""
-    if not current().in_task:
+    if not is_remembering():
         return decide()
     key, known = read_next(key)
     value: T = write(key, decide()) if known is None else known

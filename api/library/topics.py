@@ -12,7 +12,9 @@ from byway.client import bus
 from byway.client.promises import Promise
 from byway.library.context import current
 from byway.library.handles import Handle
+from byway.library.memory import in_step
 from byway.library.options import Duration, seconds_in, text_in
+from byway.protocol.errors import BywayError
 
 
 def _scope() -> str | None:
@@ -46,6 +48,9 @@ class Listening:
     """
 
     def __init__(self, topic: str, timeout: Duration | None) -> None:
+        if in_step.get():
+            hint = "call it outside the step; what it hears is recorded anyway"
+            raise BywayError("a step cannot listen, or a replay would hear that twice", hint)
         self._context, self._scope, self._topic = current(), _scope(), text_in(topic)
         self._due = None if timeout is None else time.monotonic() + seconds_in(timeout)
         in_run = self._scope or self._context.in_task  # Outside, every listener hears everything.

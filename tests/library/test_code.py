@@ -257,3 +257,23 @@ def test_a_python_that_cannot_use_our_msgspec_is_told_to_get_its_own(node, pytho
     [told] = python(node, definitions, REPORT.format("parent.delegate()"))
     assert f"{venv}/bin/python on ash needs the package msgspec" in told
     assert told.endswith("or setup= to install it")
+
+
+def test_what_c_code_prints_stays_with_its_call_and_spawned_processes_find_the_script(host, python):
+    host.env.pop("PYTHONUNBUFFERED", None)
+    definitions = """
+    import ctypes, multiprocessing, concurrent.futures
+    @byway.task
+    def shout(text):
+        return ctypes.CDLL(None).printf(text)
+    @byway.task
+    def spawn():
+        context = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+            return pool.submit(shout, b"four").result()
+    """
+    main = """
+    print(shout.delegate(b"one").output(), shout.delegate(b"two").output())
+    print(spawn.delegate().result())
+    """
+    assert python(host, definitions, main) == ["one two", "4"]

@@ -237,3 +237,23 @@ def test_a_cancelled_listen_leaves_its_message_to_the_next(node, python):
         print(*asyncio.run(hear()))
     """
     assert python(node, definitions, main) == ["one two three"] * 2
+
+
+def test_what_a_step_asks_for_does_not_shift_what_is_replayed_after_it(node, python, tmp_path):
+    definitions = f"""
+    def draw():
+        return byway.now().isoformat(), byway.random().random()
+    @byway.task(retries=1)
+    def work():
+        drawn = byway.step("inside", draw), draw()
+        print(drawn, file=open("{tmp_path}/drawn", "a"), flush=True)
+        assert os.environ["BYWAY_ATTEMPT"] == "2"
+        try:
+            byway.step("deaf", byway.listen, "news", 0)
+        except byway.TaskFailed as failure:
+            return failure.message
+    """
+    [refusal] = python(node, definitions, "print(work.delegate().result())")
+    assert refusal.startswith("a step cannot listen")
+    first, second = (tmp_path / "drawn").read_text().splitlines()
+    assert first == second
