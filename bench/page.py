@@ -7,12 +7,13 @@ one item in a thousand fails. It exits with 1 if the page opens too slowly.
 import argparse
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median, quantiles
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 import lab
@@ -20,6 +21,7 @@ import lab
 BROWSER = "chromium-headless-shell"
 BATCHES = 10
 OPENINGS = 5
+WINDOW = {"width": 1440, "height": 900}
 OPEN_SECONDS_TARGET = 3
 PATIENCE_SECONDS = 3600
 
@@ -55,34 +57,50 @@ def write_page(tasks, path):
     print(f"Gathered and written in {seconds:.1f} s: {path.stat().st_size / 1e6:.1f} MB")
 
 
-def measure(browser, path):
-    """An opening lasts from the navigation, in a fresh tab, to the first frame that has rows."""
-    openings = []
+def cpu_seconds():
+    """Of all Chromium's processes. Unlike the clock, this says little about the machine's load."""
+    ours = [one for one in psutil.Process().children(recursive=True) if "chrom" in one.name()]
+    return sum(sum(one.cpu_times()[:4]) for one in ours)
+
+
+def measure_opening(browser, path):
+    """From the navigation, in a fresh tab, to the first frame that has rows."""
+    times, costs = [], []
     for _ in range(OPENINGS):
-        with browser.new_page(viewport={"width": 1440, "height": 900}) as page:
+        with browser.new_page(viewport=WINDOW) as page:
+            before = cpu_seconds()
             page.goto(path.as_uri())
-            page.wait_for_selector(".row")
-            openings.append(page.evaluate(f"{PAINTED}.then(() => performance.now() / 1000)"))
-    met = max(openings) < OPEN_SECONDS_TARGET
+            times.append(page.evaluate(f"{PAINTED}.then(() => performance.now() / 1000)"))
+            costs.append(cpu_seconds() - before)
+            assert page.locator(".row").count()
+    met = max(times) < OPEN_SECONDS_TARGET
     print(
-        f"Opened in {statistics.median(openings):.2f} s, and at worst {max(openings):.2f} s;"
-        f" target {OPEN_SECONDS_TARGET} s: {'met' if met else 'MISSED'}"
+        f"Opened in {median(times):.2f} s ({median(costs):.2f} s of CPU), at worst {max(times):.2f}"
+        f" s; target {OPEN_SECONDS_TARGET} s: {'met' if met else 'MISSED'}"
     )
-    with browser.new_page(viewport={"width": 1440, "height": 900}) as page:
+    return met
+
+
+def measure_frames(browser, path):
+    with browser.new_page(viewport=WINDOW) as page:
         page.goto(path.as_uri())
         page.locator("#chips").get_by_text("succeeded").click()  # This unfolds every batch.
         print(f"Showing {page.locator('#matches').inner_text()} tasks, a frame takes:")
         for step in "scroll", "zoom":
+            before = cpu_seconds()
             frames = page.evaluate(FRAMES, step)
-            median, slow = statistics.median(frames), statistics.quantiles(frames, n=20)[-1]
-            print(f"  to {step:<7}{median:5.1f} ms, and {slow:.1f} ms at the 95th percentile")
-    return met
+            cost = 1000 * (cpu_seconds() - before) / len(frames)
+            print(
+                f"  to {step:<7}{median(frames):5.1f} ms ({cost:.1f} ms of CPU),"
+                f" and {quantiles(frames, n=20)[-1]:.1f} ms at the 95th percentile"
+            )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=10_000, help="in the run (10000)")
     parser.add_argument("-o", dest="page", type=Path, default="build/large.html", help="the page")
+    parser.add_argument("--again", action="store_true", help="measure the page that is there")
     options = parser.parse_args()
     if options.tasks < BATCHES:
         parser.error(f"--tasks must be at least {BATCHES}")
@@ -93,11 +111,14 @@ def main():
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     path = options.page.absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_page(options.tasks, path)
+    if not (options.again and path.exists()):
+        write_page(options.tasks, path)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which(BROWSER))
         print(f"Chromium {browser.version}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
-        sys.exit(0 if measure(browser, path) else 1)
+        met = measure_opening(browser, path)
+        measure_frames(browser, path)
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":

@@ -153,10 +153,18 @@ function drawAttempts() {
     ["open", 2],
     ["wrong", 3],
   ]) {
+    const slivers = new Set(); // In a large run, many fall on the same pixel.
     for (const attempt of attemptsByTone.get(tone) ?? []) {
       const box = boxOfAttempt(attempt, least);
       if (!box) continue;
-      pen.globalAlpha = isDimmed(attempt.task) ? 0.2 : 1;
+      const dimmed = isDimmed(attempt.task);
+      if (box[2] === least) {
+        box[0] = Math.round(box[0]);
+        const spot = (Math.round(box[1]) * width + box[0]) * (dimmed ? -1 : 1);
+        if (slivers.has(spot)) continue;
+        slivers.add(spot);
+      }
+      pen.globalAlpha = dimmed ? 0.2 : 1;
       fill(`${tone}-fill`, ...box);
       drawLabel("ink", attempt.task, box);
     }

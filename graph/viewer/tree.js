@@ -119,19 +119,28 @@ function paintRows() {
     rows.length,
     first + Math.ceil(tree.clientHeight / ROW_HEIGHT) + 2 * ROWS_BEYOND,
   );
-  for (const place of rowElements.keys())
-    if (place < first || place >= last) rowElements.delete(place);
-  const shown = [];
-  for (let place = first; place < last; place++) {
-    if (!rowElements.has(place)) rowElements.set(place, rowOf(rows[place], place));
-    shown.push(rowElements.get(place));
+  for (const [place, element] of rowElements) {
+    if (place >= first && place < last) continue;
+    element.remove();
+    rowElements.delete(place);
   }
-  byId("rows").replaceChildren(...shown);
+  // Rows that stay are not touched, or the browser would lay them out again.
+  for (let place = last - 1; place >= first; place--) {
+    if (rowElements.has(place)) continue;
+    rowElements.set(place, rowOf(rows[place], place));
+    byId("rows").insertBefore(rowElements.get(place), rowElements.get(place + 1) ?? null);
+  }
 }
 
 function repaintRows() {
   rowElements.clear();
+  byId("rows").replaceChildren();
   paintRows();
+}
+
+/** A zoom changes only these. */
+function repaintTracks() {
+  for (const [place, element] of rowElements) element.lastChild.replaceWith(trackOf(rows[place]));
 }
 
 function revealChoice() {
@@ -189,6 +198,6 @@ function startTree() {
   new ResizeObserver(paintRows).observe(tree);
   whenever(["choice"], revealChoice);
   whenever(["filter"], applyFilter);
-  whenever(["zoom"], eachFrame(repaintRows));
+  whenever(["zoom"], eachFrame(repaintTracks));
   listRows();
 }

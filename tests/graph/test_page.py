@@ -150,6 +150,10 @@ def test_a_long_tree_has_only_the_rows_in_view(story, show, count):
     page = show(story.graph())
     press(page, "End")
     assert names(page)[-1] == f"item {count - 1}" and len(names(page)) < 60
+    page.get_by_role("tree").evaluate("tree => tree.scrollTop -= 300")
+    expect(page.locator(".row .name").last).not_to_have_text(f"item {count - 1}")
+    numbers = [int(name.split()[1]) for name in names(page)]
+    assert numbers == list(range(numbers[0], numbers[-1] + 1))
     page.locator("#panel").get_by_role("button", name="Overview").click()
     page.locator(".card.wrong").get_by_role("button", name="item 321").first.click()
     expect(page.locator(".row[aria-selected=true]")).to_be_in_viewport()
