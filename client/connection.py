@@ -12,7 +12,7 @@ import msgpack
 from byway.files.home import SYSTEM_HOME, Home, SocketAddress
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.frames import Deframer, frame
-from byway.protocol.versions import PROTOCOL
+from byway.protocol.versions import PROTOCOL, PROTOCOL_OLDEST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Connection:
         self._socket = connect(home)
         self._deframer = Deframer()
         self._payloads: list[bytes] = []
-        self._unsent = frame(msgpack.packb({"protocol": PROTOCOL}))
+        self._unsent = frame(msgpack.packb({"protocol": PROTOCOL, "oldest": PROTOCOL_OLDEST}))
 
     def __enter__(self) -> Connection:
         return self

@@ -17,7 +17,7 @@ from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.queries import Failure
 from byway.protocol.requests import ClientRequest, Greeting, Reply
-from byway.protocol.versions import PROTOCOL, RELEASE
+from byway.protocol.versions import PROTOCOL, RELEASE, agree
 
 CLIENTS_MAX = 4096  # Further ones wait to be accepted.
 GREETING_SECONDS = 10.0  # For a new connection to say something.
@@ -56,11 +56,14 @@ class Client:
         raise _Passing(f"the client said nothing for {seconds:.0f} s")
 
     async def greet(self) -> None:
-        theirs = _decode_greeting(await self._payload(GREETING_SECONDS)).protocol
-        if theirs != PROTOCOL:
+        greeting = _decode_greeting(await self._payload(GREETING_SECONDS))
+        theirs = greeting.protocol
+        if agree(theirs if greeting.oldest is None else greeting.oldest, theirs) is None:
             raise Malformed(
                 f"this client speaks protocol {theirs}, and the daemon ({RELEASE}) {PROTOCOL}",
-                "restart the daemon from the same release as the client",
+                "upgrade Byway where the daemon runs, and restart it"
+                if theirs > PROTOCOL
+                else "upgrade Byway where the client runs",
             )
 
     async def receive(self, *, patient: bool = False) -> ClientRequest:

@@ -29,6 +29,7 @@ WHY_REVOKED_CHARS_MAX = 160
 
 class Greeting(Plain):
     protocol: int
+    oldest: int | None = None  # It speaks every protocol from here up.
 
 
 class Delegate(Tagged):

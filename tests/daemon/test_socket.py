@@ -57,6 +57,12 @@ def test_a_bad_frame_costs_that_connection_only(node, sent, cause):
     assert node.delegate("--", "echo", "fine").stdout == b"fine\n"
 
 
+def test_a_newer_client_that_still_speaks_this_protocol_is_served(node):
+    with connect(node) as connection:
+        connection.sendall(request(protocol=99, oldest=PROTOCOL) + request(kind="status"))
+        assert next(replies(connection))["name"] == "ash"
+
+
 def test_junk_truncation_and_silence_disturb_nobody(node):
     generator = random.Random(7)
     silent = [connect(node) for _ in range(50)]
