@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from byway.cli.parsing import Commands, add_command
 from byway.cli.terminal import remark, write_all
-from byway.files.home import Home, find_home, remove, sync
+from byway.files.home import SYSTEM_HOME, Home, find_home, remove, sync
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 
@@ -46,7 +46,7 @@ def register(commands: Commands) -> None:
 def export(options: Namespace) -> int:
     from byway.peers.signing import export_authority
 
-    with _as_owner(find_home()) as home:
+    with as_owner(find_home()) as home:
         authority = export_authority(home)
     _write_new(options.file, authority.pem())
     remark(f"whoever holds this can admit nodes to cluster {short(authority.cluster)}")
@@ -57,7 +57,7 @@ def import_(options: Namespace) -> int:
     from byway.peers.signing import import_authority, parse_authority
 
     authority = parse_authority(_read(options.file))
-    with _as_owner(find_home()) as home:
+    with as_owner(find_home()) as home:
         import_authority(home, authority)
     remark(f"this node now holds the authority of cluster {short(authority.cluster)}")
     return 0
@@ -75,7 +75,7 @@ def new(options: Namespace) -> int:
 def request(options: Namespace) -> int:
     from byway.peers.signing import make_request
 
-    with _as_owner(find_home()) as home:
+    with as_owner(find_home()) as home:
         write_all(1, make_request(home, options.name))
     return 0
 
@@ -97,7 +97,7 @@ def accept(options: Namespace) -> int:
     from byway.peers.signing import accept_certificate
 
     chain = _read(options.file)
-    with _as_owner(find_home()) as home:
+    with as_owner(find_home()) as home:
         me = accept_certificate(home, chain)
         remark(f"joined cluster {short(me.cluster or '')} as {me.name}")
         if is_running(home):
@@ -106,8 +106,11 @@ def accept(options: Namespace) -> int:
 
 
 @contextmanager
-def _as_owner(home: Home) -> Iterator[Home]:
+def as_owner(home: Home) -> Iterator[Home]:
     """Under sudo, what we write in the service's folder must still be the service's to read."""
+    if home.path == SYSTEM_HOME and os.geteuid() and not os.access(home.path, os.W_OK):
+        hint = "use sudo, or set BYWAY_HOME to a folder of your own for a second node"
+        raise BywayError(f"{home.path} is the system service's folder", hint)
     if os.geteuid() != 0 or not os.path.isdir(home.path):
         yield home
         return

@@ -1,6 +1,7 @@
 """`byway daemon`, `up`, `down`, `status` and `peers`."""
 
 import os
+import sys
 from argparse import Namespace
 
 import msgspec
@@ -10,7 +11,7 @@ from byway.cli.terminal import print_json, print_table, remark
 from byway.client import launch
 from byway.client.calls import call, exchange
 from byway.client.connection import Connection, NoDaemon
-from byway.files.home import SYSTEM_HOME, find_home
+from byway.files.home import SYSTEM_HOME, find_home, user_name
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.limits import GPUS_MAX, PORT_DEFAULT, SLOTS_MAX
@@ -111,7 +112,11 @@ def up(options: Namespace) -> int:
         flags += [f"--{name}={item}" for item in (value if isinstance(value, list) else [value])]
     home = find_home()
     if home.path == SYSTEM_HOME and not launch.is_running(home):
-        raise NoDaemon(home)
+        if not options.restored:
+            raise NoDaemon(home)
+        if (owner := os.stat(home.path).st_uid) != os.geteuid():
+            hint = f"run this with `sudo -u {user_name(owner)}`"
+            raise BywayError(f"{home.path} is the system service's folder", hint)
     started = launch.start_daemon(home, flags)
     node = call(home, Status(), NodeReport)
     if started:
@@ -157,7 +162,7 @@ def peers(options: Namespace) -> int:
             roster = exchange(connection, Peers(options.wait), Roster).peers
     except TimeoutError:
         if not options.wait:
-            raise BywayError("the daemon does not answer", f"see {home.log}") from None
+            raise BywayError("the daemon does not answer", "run `byway doctor`") from None
         roster = call(home, Peers(), Roster).peers
     if options.json:
         print_json(msgspec.to_builtins(roster))
@@ -170,6 +175,10 @@ def peers(options: Namespace) -> int:
             free = "drained" if peer.drained else f"{peer.free}/{peer.slots}"
             rows.append([peer.name, peer.state, free, address, found_by, labels])
         print_table(rows)
+        sys.stdout.flush()
+        for peer in roster:
+            if peer.problem:
+                remark(f"{peer.name}: {peer.problem}")
     if (alive := sum(peer.state == "alive" for peer in roster)) < options.wait:
         raise BywayError(
             f"only {alive} of {options.wait} nodes are alive after "

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from typing import NamedTuple
 
 from byway.cli.parsing import Commands, add_command
@@ -29,12 +30,22 @@ class Scope(NamedTuple):
     def unit(self) -> str:
         return f"{self.folder}/{UNIT}"
 
+    @property
+    def is_ours(self) -> bool:
+        return self.name == "user" or os.geteuid() == 0
+
+    def by_hand(self, verb: str) -> str:
+        return f"`{'systemctl --user' if self.name == 'user' else 'sudo systemctl'} {verb} byway`"
+
     def systemctl(self, *arguments: str) -> None:
         if self.name == "user":
             hint = "see `journalctl --user -u byway`; this needs a real login, not su or sudo"
         else:
             hint = "see `journalctl -u byway`"
         _run(["systemctl", f"--{self.name}", *arguments], hint)
+
+
+SYSTEM_SCOPE = Scope("system", "/etc/systemd/system")
 
 
 def register(commands: Commands) -> None:
@@ -107,11 +118,30 @@ def _scope(options: Namespace) -> Scope:
             "use `byway up`, or have your init system run `byway daemon`",
         )
     if options.user:
-        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        return Scope("user", f"{config}/systemd/user")
+        return _user_scope()
     if os.geteuid() != 0:
         raise BywayError("the system service needs root", "use sudo, or add --user")
-    return Scope("system", "/etc/systemd/system")
+    return SYSTEM_SCOPE
+
+
+def _user_scope() -> Scope:
+    config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return Scope("user", f"{config}/systemd/user")
+
+
+def service_of(home: Home) -> Scope | None:
+    """The one that is installed for this folder."""
+    if home.path == SYSTEM_HOME:
+        return SYSTEM_SCOPE if os.path.exists(SYSTEM_SCOPE.unit) else None
+    scope = _user_scope()
+    with suppress(OSError, BywayError), open(scope.unit, errors="replace") as unit:
+        if f"{_folder_line(home)}\n" in unit:
+            return scope
+    return None
+
+
+def _folder_line(home: Home) -> str:
+    return f"Environment={_quote(f'BYWAY_HOME={home.path}')}"
 
 
 def _unit_text(scope: Scope, home: Home) -> str:
@@ -120,8 +150,7 @@ def _unit_text(scope: Scope, home: Home) -> str:
 
     text = files("byway").joinpath(f"systemd/{scope.name}/{UNIT}").read_text()
     start = f"ExecStart={_quote(sys.executable)} -P -m byway.cli.main "
-    folder = f"Environment={_quote(f'BYWAY_HOME={home.path}')}"
-    text = re.sub(r"(?m)^Environment=BYWAY_HOME=.*", lambda _: folder, text)
+    text = re.sub(r"(?m)^Environment=BYWAY_HOME=.*", lambda _: _folder_line(home), text)
     return text.replace("ExecStart=byway ", start)
 
 

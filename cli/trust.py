@@ -7,7 +7,9 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
+from byway.cli.authority import as_owner
 from byway.cli.parsing import Commands, add_command, duration, whole_number
+from byway.cli.service import UNIT, service_of
 from byway.cli.terminal import remark
 from byway.files.home import Home, find_home
 from byway.protocol.errors import BywayError
@@ -62,10 +64,10 @@ def register(commands: Commands) -> None:
 def init(options: argparse.Namespace) -> int:
     from byway.peers.identity import found_cluster
 
-    home = find_home()
-    me = found_cluster(home, options.name)
+    with as_owner(find_home()) as home:
+        me = found_cluster(home, options.name)
     remark(f"made cluster {short(me.cluster or '')}, with this node as {me.name}")
-    _say_what_is_next(home, "run `byway up`, then `byway invite` for each further node")
+    _say_what_is_next(home, "`byway invite` for each further node")
     return 0
 
 
@@ -90,13 +92,13 @@ def join(options: argparse.Namespace) -> int:
     from byway.peers import joining
 
     token = _read_token() if options.token == "-" else options.token
-    home = find_home()
     try:
-        me = trio.run(joining.join, home, token, options.name)
+        with as_owner(find_home()) as home:
+            me = trio.run(joining.join, home, token, options.name)
     except* KeyboardInterrupt:
         raise KeyboardInterrupt from None
     remark(f"joined cluster {short(me.cluster or '')} as {me.name}")
-    _say_what_is_next(home, "run `byway up`")
+    _say_what_is_next(home)
     return 0
 
 
@@ -145,9 +147,22 @@ def _read_token() -> str:
     return read(STDIN_BYTES_MAX).decode(errors="replace")
 
 
-def _say_what_is_next(home: Home, step: str) -> None:
+def _say_what_is_next(home: Home, *steps: str) -> None:
+    """A daemon that is running stays private until it starts again."""
     from byway.client.launch import stop_daemon
 
-    if stop_daemon(home):
-        remark("stopped the private daemon; its tasks run on")
-    remark(f"next, {step}")
+    service = service_of(home)
+    try:
+        if stop_daemon(home):
+            remark("stopped the private daemon; its tasks run on")
+        steps = (service.by_hand("start") if service else "`byway up`", *steps)
+    except BywayError as refusal:  # As when systemd runs it.
+        if not service:
+            remark(f"{refusal.message}; restart it, since it is private until then")
+        elif service.is_ours:
+            service.systemctl("restart", UNIT)
+            remark("the service has restarted as a member; its tasks run on")
+        else:
+            steps = (service.by_hand("restart"), *steps)
+    if steps:
+        remark(f"next, run {', then '.join(steps)}")

@@ -40,6 +40,7 @@ def test_nodes_signed_without_a_daemon_form_a_cluster(lan):
         assert b"PRIVATE" not in request + chain
         authority(host, "accept", "-", input=chain)
         host.up()
+    lan.converge()
     assert ash.delegate("--on", "birch.example", "--", "hostname").stdout == b"birch\n"
     assert not (ash.home / "authority.key").exists()
 

@@ -98,11 +98,41 @@ def test_tasks_have_a_home_and_namespaces_but_no_privileges(server):
     assert "NoNewPrivs:\t1" in server.text("delegate -- cat /proc/self/status")
 
 
+def test_the_group_is_told_who_may_read_the_journal_over_ssh(server):
+    assert (
+        b"only byway and root may read" in server.run("byway relay --journal", check=False).stderr
+    )
+    assert server.sudo("byway relay --journal | grep -a 'relay: ready'")
+
+
 def test_root_leaves_the_folder_to_the_service(server):
+    def assert_is_a_member():
+        assert server.json("byway status --json")["cluster"]
+        assert server.sudo("find /var/lib/byway ! -user byway ! -name config.toml") == ""
+
+    def leave():
+        server.sudo("cd /var/lib/byway; rm -f node.crt authority.* *.json; systemctl restart byway")
+
+    assert b"use sudo" in server.run("byway init", check=False).stderr
+    task = HeldTask(server, server)
+    assert "has restarted as a member" in server.sudo("byway init 2>&1")
+    assert_is_a_member()
+    task.assert_finishes_once()
+
+    leave()
+    server.run("export BYWAY_HOME=~/founder; byway init --name founder && byway up")
+    server.sudo("byway join -", input=server.run("BYWAY_HOME=~/founder byway invite").stdout)
+    assert_is_a_member()
+    server.run("byway peers --wait 2 && BYWAY_HOME=~/founder byway down")
+
+    leave()
+    assert "run `sudo systemctl restart byway`" in server.sudo("sudo -u byway byway init 2>&1")
+
+    leave()
     sign = "byway authority request | byway authority sign key - | byway authority accept -"
     server.sudo(f"byway authority new key; {sign}; byway authority import key")
     server.sudo("systemctl restart byway")
-    assert server.sudo("find /var/lib/byway ! -user byway ! -name config.toml") == ""
+    assert_is_a_member()
     assert server.sudo("byway invite")
 
 
@@ -122,6 +152,7 @@ def test_a_backup_is_restored_as_the_manual_says(server):
     kept = server.text("delegate --detach -- echo kept")
     server.run(f"byway wait {kept}")
     server.sudo(back_up)
+    server.sudo("systemctl restart byway")
     server.sudo(restore)
     assert server.text(f"byway wait {kept}") == "kept"
 
@@ -138,6 +169,7 @@ def test_a_user_needs_no_root_for_a_service_of_their_own(server):
     held = "until [ -e ~/go ]; do sleep 0.2; done; id -un"
     task = own(f"delegate --detach -- sh -c 'touch ~/began; {held}'")
     wait_until(lambda: own("ls").count("began"))
+    assert "has restarted as a member" in own("byway init 2>&1")
     own("systemctl --user restart byway; touch go")
     assert own(f"byway wait {task}") == "alice"
     own("byway service remove --user; ! systemctl --user is-active byway && ! byway status")
