@@ -5,11 +5,15 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
+import trio
+
 from byway.daemon.engine import RESERVE_BYTES_MAX
 from byway.daemon.folder import RESTORE_HINT
 from byway.daemon.stamp import read_stamp, this_machine
 from byway.files.config import Config, join_address, load_config
 from byway.files.home import Home, user_name
+from byway.files.policy import read_node_policy
+from byway.files.sandbox import mechanism
 from byway.peers.diagnosis import diagnose, judge_interfaces
 from byway.peers.identity import load_identity
 from byway.peers.interfaces import find_interfaces
@@ -33,7 +37,8 @@ async def examine(home: Home, mesh: "Mesh | None") -> list[Finding]:
         detail = f"only {owner} may read {home.path}, so its files and its peers were not tested"
         folder = Finding("folder", "warn", detail, f"run `sudo -u {owner} byway doctor`")
         return [folder, judge_interfaces(find_interfaces([]), []), _disk(home)]
-    return [_folder(home), *await _network(home, mesh), _disk(home)]
+    sandbox = await trio.to_thread.run_sync(_sandbox)
+    return [_folder(home), *await _network(home, mesh), sandbox, _disk(home)]
 
 
 def _is_ours(home: Home) -> bool:
@@ -45,6 +50,7 @@ def _folder(home: Home) -> Finding:
         if os.path.exists(home.format):
             home.prepare()
         load_config(home, {})
+        read_node_policy(home)
         stamp = read_stamp(home)
         owners = {entry.path: entry.stat(follow_symlinks=False) for entry in os.scandir(home.path)}
     except BywayError as error:
@@ -87,6 +93,16 @@ def _remembered(home: Home, cluster: str | None) -> Outlook:
     port = config.port or roster.port or PORT_DEFAULT
     addresses = [join_address(each.ip, port) for each in find_interfaces(config.interfaces)]
     return Outlook(config, addresses, [peer.report([]) for peer in roster.peers.values()], None)
+
+
+def _sandbox() -> Finding:
+    # A daemon keeps to its first choice, which a look must not make for it.
+    choose = mechanism if mechanism.cache_info().currsize else mechanism.__wrapped__
+    try:
+        found = choose()
+    except BywayError as error:
+        return Finding("sandbox", "warn", error.message, error.hint)
+    return Finding("sandbox", "ok", f"{found.name}: {found.why}")
 
 
 def _disk(home: Home) -> Finding:

@@ -39,8 +39,8 @@ def faults(host, *program):
 def test_a_sound_cluster_passes_and_with_the_daemon_down_only_that_fails(lan):
     ash, birch = lan.cluster(2)
     rows = [line.split()[:2] for line in ash.byway("doctor").stdout.decode().splitlines()]
-    checks = "folder daemon certificate interfaces multicast mdns port port version clock disk"
-    assert rows == [["ok", check] for check in checks.split()]
+    checks = "folder daemon certificate interfaces multicast mdns port port version clock"
+    assert rows == [["ok", check] for check in [*checks.split(), "sandbox", "disk"]]
     assert birch.log().count("is alive") == 1  # A probe replaces no link.
     ash.down()
     done = ash.byway("doctor", check=False)
@@ -81,7 +81,7 @@ def test_another_protocol_a_wrong_clock_and_a_stranger_are_named(lan):
     lan.converge([ash, cedar])
     both = "protocols 8 to 9 (Byway 9.0.0), and this node speaks protocol 1 (Byway "
     wait_until(lambda: both in ash.peers().get("birch", {}).get("problem", ""))
-    assert both in ash.log()
+    assert both in ash.log() and both in ash.byway("peers").stderr.decode()
     found = faults(ash)
     assert both in found["version"] and "upgrade Byway on this node" in found["version"]
     assert "cedar" in found["clock"] and "ahead" in found["clock"]
@@ -104,6 +104,16 @@ def test_faults_in_the_folder_and_a_full_disk_are_named(lan):
     assert "did you mean 'slots'" in found["folder"]
     assert "chmod 600" in found["certificate"]
     assert "is full" in found["disk"]
+
+
+def test_a_bad_policy_and_a_missing_bubblewrap_are_named(host):
+    host.home.mkdir(mode=0o700)
+    (host.home / "policy.toml").write_text('[[rule]]\nthen = "maybe"\n')
+    assert "policy.toml, line 2" in faults(host)["folder"]
+    argv = "env", "PATH=/nowhere", sys.executable, "-m", "byway.cli.main", "doctor"
+    findings = host.json(*argv, check=False)["findings"]
+    [sandbox] = [each for each in findings if each["check"] == "sandbox"]
+    assert "bubblewrap is not installed" in sandbox["detail"] and sandbox["state"] != "fail"
 
 
 def test_a_member_of_the_group_gets_the_daemons_findings_and_is_told_what_needs_the_owner(lan):
