@@ -1,6 +1,8 @@
 """What can be said about ansible/ without a host."""
 
 import importlib.util
+import json
+import tomllib
 import zipfile
 
 import pytest
@@ -13,6 +15,19 @@ def test_ansible_lint_finds_nothing(host):
     source = installing.copy_source(host.cwd / "byway")
     lint = ["ansible-lint", "--offline", "--strict", "--profile=production", "--nocolor"]
     host.run([*lint, "."], cwd=source / "ansible", timeout=170)
+
+
+def test_config_of_any_shape_becomes_the_same_toml(host):
+    require("ansible")
+    role = installing.CHECKOUT / "ansible/roles/byway"
+    config = {"a": {'b.c "é"\n': [{"d": 0.5, "e": [True, "\\"]}, {}]}, "task": {"env": {"A": "1"}}}
+    given = {"byway_config": config | {"unset": None}, "byway_task_path": ["/bin"]}
+    variables = ["-e", f"@{role}/defaults/main.yml", "-e", json.dumps(given)]
+    files = f"src={role}/templates/config.toml.j2 dest={host.cwd}/config.toml"
+    host.run(["ansible", "localhost", *variables, "-m", "template", "-a", files])
+    config["task"]["path"] = ["/bin"]
+    written = tomllib.loads((host.cwd / "config.toml").read_text())
+    assert written == config | {"labels": {}, "peers": []}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from lab import wait_until
 pytestmark = pytest.mark.timeout(900)
 
 SECRET = 'hunter2 "quoted" $HOME \\ é'
+POLICY = '[[rule]]\nname = "risky"\nthen = "deny"\nwhy = "Not on {{ cedar }}."\n'
 VAULT = "--vault-password-file=password"
 
 
@@ -20,7 +21,11 @@ def rollout(site):
     ash, birch, cedar = map(site.boot, ["ash", "birch", "cedar"])
     site.enlist(ash, byway_may_invite=True)
     site.enlist(birch, byway_labels={"gpu": 'a"10', "rack": 7}, byway_task_path=["/bin", "/opt/x"])
-    site.enlist(cedar, byway_peers=[ash.address], byway_config={"discovery": "none"})
+    config = {"discovery": "none", "notify": ["touch", "/tmp/told"], "task": {"env": {"A": "b"}}}
+    (policy := site.controller.cwd / "policy.toml").write_text(POLICY)
+    site.enlist(
+        cedar, byway_peers=[ash.address], byway_config=config, byway_policy_file=str(policy)
+    )
     site.variables |= {"byway_users": ["alice"], "byway_slots": 3}
     site.variables["byway_secrets"] = {"TOKEN": SECRET}
     return site.play("site.yml", "-vv", "--diff")
@@ -70,6 +75,22 @@ def test_the_variables_reach_the_nodes(cluster):
     ash.run(f"delegate --on cedar --secret TOKEN -- {same}")
 
 
+def test_a_policy_and_any_other_config_reach_their_node(cluster):
+    ash, _, cedar, *_ = cluster
+    refused = ash.run("delegate --on cedar --name risky -- true", check=False)
+    assert refused.returncode == 125 and b"Not on {{ cedar }}." in refused.stderr
+    assert cedar.text("delegate --on cedar -- printenv A") == "b"
+    wait_until(lambda: "told" in cedar.text("ls /tmp"))
+
+
+def test_the_unit_leaves_the_daemon_its_view_of_the_network(cluster):
+    found = {
+        it["check"]: it for it in cluster[0].json("byway doctor --json", check=False)["findings"]
+    }
+    assert f"{cluster[0].address}, eth0 fe80:" in found["interfaces"]["detail"]
+    assert [it for it in found.values() if it["state"] == "fail"] == []
+
+
 def test_keys_and_secrets_stay_where_they_belong(cluster, rollout):
     assert "PRIVATE KEY" not in rollout.output and "hunter2" not in rollout.output
     holders = [it.name for it in cluster if "authority.key" in it.sudo("ls /var/lib/byway")]
@@ -109,6 +130,9 @@ def test_a_bad_variable_never_reaches_the_daemon(site, cluster):
     played = site.play("site.yml", "--limit=birch", "-e", "byway_slots=many", check=False)
     assert played.status and "not a whole number" in " ".join(played.output.split())
     assert "many" not in cluster[1].sudo("cat /var/lib/byway/config.toml")
+    (policy := site.controller.cwd / "bad.toml").write_text(POLICY.replace("deny", "maybe"))
+    played = site.play("site.yml", "--limit=cedar", f"-ebyway_policy_file={policy}", check=False)
+    assert played.status and "maybe" not in cluster[2].sudo("cat /var/lib/byway/policy.toml")
 
 
 @pytest.mark.heavy

@@ -23,6 +23,12 @@ byway_task_path: []
 byway_task_env: {}
 byway_config: {}
 
+# A file on the controller, which becomes the node's policy.toml.
+byway_policy_file: null
+
+# Whether to install bubblewrap, for `delegate --sandbox`. This needs the host's package mirror.
+byway_bubblewrap: false
+
 # Values for `delegate --secret`, by name.
 byway_secrets: {}
 

@@ -57,6 +57,7 @@ def main():
     except OSError as error:
         module.fail_json(msg=f"cannot run {python}: {error.strerror}; set byway_python")
     member = (home / "node.crt").exists()
+    inputs = [prefix / "current", home / "config.toml", home / "policy.toml", unit]
     module.exit_json(
         platform=platform,
         releases=sorted(marker.parent.name for marker in prefix.glob("releases/*/complete")),
@@ -64,7 +65,8 @@ def main():
         users=group_members(),
         authority=(home / "authority.crt").read_text().strip() if member else "",
         may_invite=(home / "authority.key").exists(),
-        outdated=is_outdated(home, [prefix / "current", home / "config.toml", unit]),
+        bubblewrap=bool(module.get_bin_path("bwrap")),
+        outdated=is_outdated(home, inputs),
     )
 
 

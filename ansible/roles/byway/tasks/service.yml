@@ -44,6 +44,25 @@
     validate: "{{ byway_program }} service check %s"
   notify: Restart Byway
 
+- name: Write the policy
+  ansible.builtin.copy:
+    src: "{{ byway_policy_file }}"
+    dest: "{{ byway_home }}/policy.toml"
+    owner: "{{ byway_user }}"
+    group: byway
+    mode: "0600"
+    validate: "{{ byway_program }} policy check %s"
+  when: byway_policy_file is truthy
+  notify: Restart Byway
+
+# A daemon that has fallen back on Landlock keeps to it until it restarts.
+- name: Install bubblewrap
+  ansible.builtin.package:
+    name: bubblewrap
+    update_cache: true
+  when: byway_bubblewrap | bool and not byway_node.bubblewrap
+  notify: Restart Byway
+
 - name: Install the unit
   ansible.builtin.copy:
     content: >-
