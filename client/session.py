@@ -60,7 +60,7 @@ class Session:
 
         Only a person who has not been served yet is told at once that there is no daemon.
         """
-        pause, waited = PAUSE_SECONDS_FIRST, 0.0
+        pause, remark_at = PAUSE_SECONDS_FIRST, 0.0
         while True:
             try:
                 return action()
@@ -68,10 +68,13 @@ class Session:
                 self.disconnect()
                 if isinstance(error, NoDaemon) and not (self._has_connected or self.in_task):
                     raise
-                if waited < QUIET_SECONDS <= waited + pause:
+                # By the clock, since over ssh a try takes far longer than a pause.
+                remark_at = remark_at or time.monotonic() + QUIET_SECONDS
+                if time.monotonic() + pause >= remark_at:
+                    remark_at = float("inf")
                     self._remark(f"waiting: {error.message}", error.hint)
             time.sleep(pause)
-            pause, waited = min(2 * pause, PAUSE_SECONDS_MAX), waited + pause
+            pause = min(2 * pause, PAUSE_SECONDS_MAX)
 
     def call(self, request: Map) -> Map:
         return self.persist(lambda: self.connect().call(request))

@@ -180,6 +180,32 @@ def test_a_bad_host_or_a_stopped_daemon_gets_a_line_and_a_hint(afar, via, said):
     assert len(done.stderr.splitlines()) == 2
 
 
+def test_one_address_behind_two_jump_hosts_is_two_logins(afar):
+    with open(afar.laptop.cwd / ".ssh" / "config", "a") as config:
+        for host in afar.ash, afar.lan.hosts[2]:
+            config.write(f"Host inside-{host.name}\nHostName 127.0.0.1\nProxyJump {host.name}\n")
+            config.write(f"HostKeyAlias {host.address}\n")
+    assert afar.laptop.json("byway", "status", "--via", "inside-ash")["name"] == "ash"
+    done = afar.laptop.byway("status", "--via", "inside-cedar", check=False)
+    assert b"no daemon is running" in done.stderr
+
+
+@pytest.mark.heavy
+def test_a_long_outage_is_remarked_on_and_a_server_that_allows_one_session_will_do(afar):
+    go = afar.lan.shared / "outage"
+    script = 'echo began; until [ -e "$0" ]; do sleep 0.1; done; echo ended'
+    client = afar.laptop.spawn(["delegate", *VIA, "--", "sh", "-c", script, go], bufsize=0)
+    assert client.stdout.readline() == b"began\n"
+    afar.sshd.stop()
+    go.touch()
+    assert client.stderr.readline().startswith(b"delegate: waiting: cannot use ssh://ash")
+    afar.sshd.start("MaxSessions 1")
+    assert client.communicate()[0] == b"ended\n"
+    assert afar.laptop.json("gather", "last", *VIA)["complete"]
+    afar.sshd.stop()
+    afar.sshd.start()
+
+
 def test_a_missing_byway_is_named(afar):
     bare = afar.lan.add()
     sshd = Sshd(bare)
