@@ -6,6 +6,7 @@ Every part of Byway lies below this package, so its names load only when they ar
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from byway.library import aio as aio
+    from byway.library.agents import agent as agent
     from byway.library.commands import Completed as Completed
     from byway.library.commands import command as command
     from byway.library.durable import now as now
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from byway.protocol.errors import BywayError as BywayError
 else:
     _EXPORTS = {
+        "library.agents": "agent",
         "library.aio": "aio",
         "library.commands": "Completed command",
         "library.durable": "now random sleep step",

@@ -32,9 +32,15 @@ def delegate(arguments: list[str]) -> int:
     if "help" in spec or "version" in spec:
         print(help_text() if "help" in spec else f"byway {RELEASE}")
         return 0
-    if not argv:
+    if not (argv or "agent" in spec or "workflow" in spec):
         raise BywayError("there is no command to run", f"write `delegate -- COMMAND`; {HELP_HINT}")
     check_together(spec)
+    if "agent" in spec or "workflow" in spec:
+        from byway.cli.agent_specs import make_agent
+
+        argv = make_agent(spec, argv)
+    if "tool" in spec:
+        spec["tools"] = spec.pop("tool")
     as_json, owner = spec.pop("json", False), spec.pop("owner", "")
     destination = Destination(spec.pop("out", "."), spec.get("patch", ""), time.time())
     if "fetch" in spec or "patch" in spec or "send" in spec:

@@ -35,6 +35,8 @@ EXAMPLES: dict[str, list[str]] = {
     "byway service install": ["byway service install   # as root", "byway service install --user"],
     "byway service remove": ["byway service remove --user"],
     "byway service check": ["byway service check", "byway service check new.toml"],
+    "byway workflow": ["byway workflow last > review.py", "byway workflow run.db 3f2a"],
+    "byway mcp": ["byway mcp", "byway mcp --via ssh://ash"],
     "byway doctor": ["byway doctor"],
     "byway drain": ["byway drain --wait && reboot"],
     "byway undrain": ["byway undrain"],

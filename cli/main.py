@@ -3,6 +3,7 @@
 import sys
 
 from byway.cli import (
+    agents,
     approvals,
     authority,
     bus,
@@ -59,6 +60,7 @@ def build_parser() -> Parser:
         durable,
         bus,
         checkpoints,
+        agents,
         secrets,
         approvals,
         policy,

@@ -66,6 +66,20 @@ def _secret(name: str) -> list[str]:
     return [check_secret_name(name)]
 
 
+def _tools(text: str) -> list[str]:
+    for name in (names := text.replace(",", " ").split()):
+        if name not in (*limits.TOOL_NAMES, "none"):
+            raise BywayError(f"there is no tool {name!r}", f"use {', '.join(limits.TOOL_NAMES)}")
+    return [name for name in names if name != "none"]
+
+
+def _dollars(text: str) -> float:
+    number = text.removeprefix("$")
+    if not (number.replace(".", "", 1).isdecimal() and 0 < float(number) <= limits.COST_MAX):
+        raise BywayError(f"{text!r} is not an amount above 0", "write it like 2.50")
+    return float(number)
+
+
 def _retry_on(value: str) -> str:
     if value not in ("any", "lost", "failure"):
         raise BywayError(f"{value!r} is not one of any, lost and failure")
@@ -114,6 +128,17 @@ OPTIONS: dict[str, dict[str, tuple[str, Reader | None, str]]] = {
         "--policy": ("FILE", lambda value: [_path(value)], "rules for it and all below it"),
         "--ask": ("WHY", _why, "hold it until a person runs `byway approve`"),
     },
+    "Agents": {
+        "--agent": ("PROMPT", os.fsencode, "run an agent, in place of a command"),
+        "--workflow": ("FILE", _path, "run this Python script, which starts agents and commands"),
+        "--model": ("NAME", _text, "one of a node's [models], or a model's id"),
+        "--tool": ("NAME", _tools, "allow only this, here and below; repeatable, or none"),
+        "--schema": ("FILE", _path, "its answer must fit this JSON Schema"),
+        "--no-sandbox": ("", None, "let its commands do all that the daemon's user can"),
+        "--max-total-tokens": ("N", _number(1, 1 << 60), "for all agents below (2000000)"),
+        "--max-cost": ("DOLLARS", _dollars, "for all agents below; needs prices"),
+        "--max-agents": ("N", _number(1, limits.TASKS_MAX), "agents, itself included (50)"),
+    },
     "What it is called": {
         "--name": ("TEXT", _text, "a label for people"),
         "--key": ("TEXT", _text, "asking again with this key gives the same task"),
@@ -148,9 +173,14 @@ NEEDS = {
     "--out": ("--fetch", "--patch"),
     "--force": ("--send",),
     "-0": ("--each",),
+    "--schema": ("--agent",),
+    **dict.fromkeys(("--model", "--no-sandbox"), ("--agent", "--workflow")),
     **dict.fromkeys(("--jobs", "--keep-order", "--tag", "--fail-fast"), BATCHES),
 }
 CLASHES = [
+    ("--agent", "--workflow", "choose one; a workflow can start agents"),
+    ("--workflow", "--each", "read the list in the script, with --stdin"),
+    ("--sandbox", "--no-sandbox", "choose one"),
     ("--each", "--all", "choose one; an item can itself call `delegate --all`"),
     ("--each", "--stdin", "stdin is the list; use --send for input that every item reads"),
     ("--detach", "--out", "give --out to `byway fetch` when the task has ended"),
@@ -163,6 +193,8 @@ REPEATS_MAX = {
 
 USAGE = """\
 usage: delegate [OPTIONS] -- COMMAND [ARG...]
+       delegate [OPTIONS] --agent PROMPT
+       delegate [OPTIONS] --workflow FILE
 
 Run a command on a node of the cluster, and show its output as if it ran here.
 Arguments are passed untouched: there is no shell unless you name one.
@@ -177,6 +209,7 @@ Examples:
   delegate --gpus 1 --timeout 2h --send . --fetch 'runs/**' -- python3 train.py
   ls *.wav | delegate --each --send . --fetch '*.mp3' --out done -- lame {}
   delegate --all --tag -- uptime
+  delegate --send . --patch fix.patch --agent 'make the tests pass'
   delegate --stdin -- sort < names.txt
   delegate --retries 3 --detach -- sh -c 'delegate -- make a && delegate -- make b'"""
 
@@ -186,7 +219,7 @@ def help_text() -> str:
     for heading, options in OPTIONS.items():
         lines.append(f"\n{heading}:")
         for flag, (value, _, summary) in options.items():
-            lines.append(f"  {f'{flag} {value}':<20}{summary}")
+            lines.append(f"  {f'{flag} {value}':<21}{summary}")
     return "\n".join([*lines, EPILOGUE])
 
 

@@ -40,7 +40,8 @@ def send_files(session: Session, spec: Map, paths: list[str], *, force: bool) ->
         keep = sent_paths(session, setting) if os.fsencode(here) == setting.folder else ()
         layers.append(scan_sent(here, paths, force=force, keep=keep))
     command = os.fsdecode(spec["argv"][0])
-    is_local = "/" in command and not os.path.isabs(command) and os.path.isfile(command)
+    is_path = "/" in command and not os.path.isabs(command) and "agent" not in spec
+    is_local = is_path and os.path.isfile(command)
     # Our own `.venv/bin/python` would stand in the way of the one that `--setup` makes.
     if is_local and not ("setup" in spec and is_ignored(here, command)):
         script = scan_sent(here, [command])

@@ -29,6 +29,7 @@ from byway.daemon.lines import listen_at
 from byway.daemon.mirror import Mirror
 from byway.daemon.notifier import Notifier
 from byway.daemon.office import Office
+from byway.daemon.ordering import Ordering
 from byway.daemon.outputs import Outputs
 from byway.daemon.pool import Pool
 from byway.daemon.reads import Reads
@@ -125,8 +126,11 @@ class Daemon:
             async with trio.open_nursery() as nursery:
                 self._cluster = cluster = Cluster(engine, bells)
                 transfers = Transfers(home, cluster)
-                workspaces = Workspaces(home, config, self._me.name, cgroup)
-                self._runner = Runner(home, nursery, engine, pool, workspaces, transfers, bells)
+                workspaces = Workspaces(home)
+                ordering = Ordering(home, config, workspaces, self._me, cgroup)
+                self._runner = Runner(
+                    home, nursery, engine, pool, workspaces, ordering, transfers, bells
+                )
                 self._mirror = Mirror(home, nursery, engine, cluster, transfers, bells)
                 outputs, broadcast = (
                     Outputs(home, self._reader, engine, self._runner, bells),
@@ -138,7 +142,7 @@ class Daemon:
                     home, self._reader, engine, outputs, transfers, broadcast, collector, reconciler
                 )
                 cluster.reads = reads.answer
-                settings = Settings(home, config, flags, engine, workspaces)
+                settings = Settings(home, config, flags, engine, ordering)
                 office = Office(
                     home, self._identity.cluster, engine, cluster, bells, settings, self._shut_down
                 )

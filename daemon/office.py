@@ -7,6 +7,7 @@ import trio
 
 from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.cluster import MEMBERSHIP, Cluster
+from byway.daemon.core.placement import usable_models
 from byway.daemon.engine import Engine
 from byway.daemon.server import Client
 from byway.daemon.settings import Settings
@@ -151,6 +152,7 @@ class Office:
             if member := self._context.tables.members.open.get(peer.id):
                 peer.slots, peer.gpus, peer.memory = member.slots, member.gpus, member.memory
                 peer.labels, peer.drained = member.labels, member.drained
+                peer.models = [model.names[0] for model in usable_models(member)]
         this = PeerReport(
             id=me.id,
             name=me.name,
@@ -163,6 +165,7 @@ class Office:
             labels=me.labels,
             gpus=me.gpus,
             memory=me.memory,
+            models=[model.names[0] for model in usable_models(me)],
             drained=me.drained,
             version=me.version,
         )

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from byway.daemon.worker.orders import Exit
 from byway.files.blobs import Blobs
+from byway.protocol.agents import Ending
 from byway.protocol.codec import Decoder, Plain
 from byway.protocol.errors import Malformed
 from byway.protocol.tasks import Data, Outcome, State
@@ -56,6 +57,20 @@ def with_value(outcome: Outcome, ended: Exit, value: Data, blobs: Blobs, node: s
     if raised.refusal:
         return replace(outcome, state=State.REFUSED, reason=raised.refusal, hint=raised.hint)
     return replace(outcome, value=value, error=clip(raised.summary, ERROR_CHARS_MAX))
+
+
+def with_ending(outcome: Outcome, value: Data, blobs: Blobs) -> Outcome:
+    """The outcome of an agent, whose stderr is a transcript and no account of a failure."""
+    try:
+        ending = Decoder[Ending](Ending)(blobs.read(value, 0))
+    except Malformed:
+        killed = outcome.state is State.FAILED and outcome.reason.startswith("killed by signal")
+        if killed or outcome.state is State.SUCCEEDED:
+            reason = outcome.reason or "it ended without a word"
+            return replace(outcome, state=State.LOST, reason=reason, hint=LOST_HINT, error="")
+        return replace(outcome, error="")
+    reason = outcome.reason or ending.reason
+    return replace(outcome, reason=reason, hint=ending.hint, error="", usage=ending.usage)
 
 
 def _telling_line(stderr: Data, blobs: Blobs) -> str:

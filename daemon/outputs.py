@@ -103,7 +103,7 @@ class Outputs:
         this = task.tries[cursor.attempt - 1] if 0 < cursor.attempt <= len(task.tries) else None
         retried = this.outcome if this and this.retried else None
         outcome = retried or task.outcome
-        provisional = task.definition.spec.retries or task.checks
+        provisional = task.definition.spec.retries or task.definition.spec.agent or task.checks
         counts = not retried and (task.outcome or not provisional)
         if task.checks and outcome and not outcome.stdout.size:
             counts = False  # What was rejected may still lie in the spool.

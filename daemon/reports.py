@@ -65,7 +65,7 @@ def report_owned(task: Owned, node: Node) -> TaskReport:
     report.state = state_of(task)
     report.submitted = _time(task.submitted)
     if outcome := task.outcome:
-        report.exit_code = outcome.exit_code
+        report.exit_code, report.usage = outcome.exit_code, outcome.usage
         report.reason, report.error = outcome.reason or None, outcome.error or None
     else:
         report.reason = _waiting_for(task, node) or None

@@ -14,7 +14,8 @@ from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.callers import ancestry, is_stray
 from byway.daemon.core.events import Exited, Overdue, Start
 from byway.daemon.engine import Engine
-from byway.daemon.outcomes import outcome_of, with_value
+from byway.daemon.ordering import Ordering
+from byway.daemon.outcomes import outcome_of, with_ending, with_value
 from byway.daemon.pool import Pool, WorkerHandle
 from byway.daemon.transfers import Transfers, until_it_works
 from byway.daemon.worker.orders import Exit, Notice
@@ -61,6 +62,7 @@ class Runner:
         engine: Engine,
         pool: Pool,
         workspaces: Workspaces,
+        ordering: Ordering,
         transfers: Transfers,
         bells: Bells,
     ) -> None:
@@ -69,6 +71,7 @@ class Runner:
         self._engine = engine
         self._pool = pool
         self._workspaces = workspaces
+        self._ordering = ordering
         self._transfers = transfers
         self._bells = bells
         self._jobs: dict[str, Job] = {}
@@ -112,7 +115,7 @@ class Runner:
         return None
 
     def _marks(self, job: Job) -> set[bytes]:
-        return {b"=".join(entry) for entry in self._workspaces.marks(job.start).items()}
+        return {b"=".join(entry) for entry in self._ordering.marks(job.start).items()}
 
     async def survey(self) -> None:
         """Match the workers of an earlier life with the attempts that were recovered."""
@@ -193,16 +196,16 @@ class Runner:
                 return await self._conclude(job, None)
         with job.preparing:
             await until_it_works(self._prepare, job)
-        preload, key = self._workspaces.warmth(job.start)
+        preload, key = self._ordering.warmth(job.start)
         for _ in range(WORKER_FAILURES_MAX):
             if too_late := self._too_late(job):
                 return too_late
             job.worker = worker = await until_it_works(self._pool.acquire, preload, key)
             if too_late := self._too_late(job):  # On a full disk that may have taken hours.
                 return too_late
-            order = self._workspaces.order(job.start, self._engine.clock.now())
-            if key:
-                order["call"] = self._workspaces.call(job.start, key, worker.code_folder)
+            order = self._ordering.order(
+                job.start, self._engine.clock.now(), key, worker.code_folder
+            )
             self._attempts_by_pid[worker.pid] = job.id
             await worker.send(order)
             ended = await self._attend(job, worker)
@@ -278,6 +281,9 @@ class Runner:
         if spec.function and ended:
             value = await self._transfers.seal(value_path(self._home, job.id))
             outcome = with_value(outcome, ended, value, Blobs(self._home), node)
+        if spec.agent and ended and outcome.state is not State.LOST:
+            value = await self._transfers.seal(value_path(self._home, job.id))
+            outcome = with_ending(outcome, value, Blobs(self._home))
         if not (spec.fetch or spec.patch):
             return outcome
         try:

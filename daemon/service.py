@@ -26,7 +26,7 @@ from byway.files.secrets import Secrets
 from byway.protocol import requests
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
-from byway.protocol.messages import Admit, Heard, Noted, Recall, Refuse
+from byway.protocol.messages import Admit, Allow, Heard, Noted, Recall, Refuse
 from byway.protocol.queries import (
     Chunk,
     Collect,
@@ -101,6 +101,8 @@ class Service:
                 call = self._called(client, request)
                 await self._hand_over(call, [request.checkpoint.tree], "")
                 reply = await self._call(call, Noted)
+            case requests.Meter():
+                reply = await self._call(self._called(client, request), Allow)
             case requests.Listen():
                 reply = await self._listen(client, request)
             case requests.TuneIn():
@@ -231,8 +233,9 @@ class Service:
             return Setting(self._cluster.me)
         task = self._desk.caller(attempt).definition
         folder = self._workspaces.folder(task.spec, attempt)
+        match, policies = Match(task.id, task.run, task.owner), [self._engine.node.context.policy]
         return Setting(
-            self._cluster.me, Match(task.id, task.run, task.owner), folder, task.spec.files
+            self._cluster.me, match, folder, task.spec.files, policies + task.spec.policies
         )
 
     async def _watch(self, client: Client, request: requests.Watch) -> Output:

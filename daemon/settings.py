@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from byway.daemon.core.events import Reconfigured
 from byway.daemon.engine import Engine
-from byway.daemon.workspace import Workspaces
+from byway.daemon.ordering import Ordering
 from byway.files.config import Config, automatic_labels, load_config
 from byway.files.home import Home, remove, sync, write_durably
+from byway.files.models import served
 from byway.files.policy import read_node_policy
 from byway.protocol.errors import BywayError
 from byway.protocol.tasks import Member
@@ -27,6 +28,7 @@ def configured(member: Member, home: Home, config: Config) -> Member:
         labels=automatic_labels() | config.labels,
         gpus=config.gpus,
         memory=config.memory,
+        models=served(config.models),
         drained=os.path.exists(home.drained),
     )
 
@@ -40,20 +42,20 @@ class Settings:
         config: Config,
         flags: Mapping[str, object],
         engine: Engine,
-        workspaces: Workspaces,
+        ordering: Ordering,
     ) -> None:
         self._home = home
         self._config = config
         self._flags = flags
         self._engine = engine
-        self._workspaces = workspaces
+        self._ordering = ordering
         self._policy = engine.node.context.policy = read_node_policy(home)
 
     async def reload(self) -> None:
         """Both files or neither."""
         try:
             fresh, policy = load_config(self._home, self._flags), read_node_policy(self._home)
-            self._workspaces.configure(fresh)
+            self._ordering.configure(fresh)
         except BywayError as error:
             log.error(problem := f"{error.message}; the old settings stay")
             raise BywayError(problem, error.hint) from None

@@ -13,7 +13,9 @@ from typing import Any
 import msgspec
 
 from byway.files.home import Home
+from byway.files.models import read_models
 from byway.files.toml import read_toml, suggestion
+from byway.protocol.agents import Model
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import GPUS_MAX, LABELS_MAX, PORT_DEFAULT, SLOTS_MAX, TEXT_CHARS_MAX
 from byway.protocol.text import clip, parse_duration, parse_size
@@ -63,6 +65,7 @@ class Config(msgspec.Struct):
     keep_for: float = KEEP_SECONDS_DEFAULT  # How long a finished run is kept. 0 is for ever.
     keep_size: int = KEEP_BYTES_DEFAULT  # Past it, the oldest finished runs go. 0 is no limit.
     notify: list[str] = []
+    models: dict[str, Model] = {}
     group: str = ""  # Whose members may use the socket, beside the daemon's own user.
     metrics: tuple[str, int] | None = None  # Where Prometheus may scrape.
     task: TaskConfig = msgspec.field(default_factory=TaskConfig)
@@ -260,5 +263,6 @@ _READERS: dict[str, Callable[[object], object]] = {
     "group": _short_text,
     "metrics": _listening_address,
     "notify": _command,
+    "models": read_models,
     "task": _task,
 }

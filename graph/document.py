@@ -8,6 +8,8 @@ from msgspec.structs import asdict
 
 from byway.graph.gates import gates
 from byway.graph.model import AttemptRow, Graph, TaskRow
+from byway.graph.usage import Bill, bill
+from byway.protocol.agents import Usage
 from byway.protocol.queries import AttemptReport, TaskReport
 from byway.protocol.readable import timestamp
 from byway.protocol.tasks import State
@@ -28,6 +30,7 @@ class GatheredTask(TaskReport, omit_defaults=False):
     reused: str | None
     batch: str | None
     list_whole: bool | None
+    tree_usage: Usage | None
 
 
 class GatheredRecord(msgspec.Struct, gc=False):
@@ -52,7 +55,8 @@ def render_json(graph: Graph) -> Iterator[bytes]:
     }
     yield ascii_json(head).removesuffix(b"}")
     attempts = graph.attempts()
-    tasks = (_task(graph.run, task, attempts.get(task.id, [])) for task in graph.tasks())
+    used = bill(graph)
+    tasks = (_task(graph.run, task, attempts.get(task.id, []), used) for task in graph.tasks())
     yield from _member(b"tasks", tasks)
     unstarted = (
         {"batch": item.batch, "input": item.input, "seen": bool(item.seen)}
@@ -88,7 +92,7 @@ def _time(wall: float | None) -> str | None:
     return None if wall is None else timestamp(wall)
 
 
-def _task(run: str, task: TaskRow, attempts: list[AttemptRow]) -> GatheredTask:
+def _task(run: str, task: TaskRow, attempts: list[AttemptRow], used: Bill) -> GatheredTask:
     return GatheredTask(
         id=task.id,
         run=run,
@@ -105,7 +109,8 @@ def _task(run: str, task: TaskRow, attempts: list[AttemptRow]) -> GatheredTask:
         node=task.node,
         owner=task.owner,
         submitted=_time(task.submitted),
-        usage=None,
+        usage=used.own.get(task.id),
+        tree_usage=used.tree.get(task.id),
         attempts=[_attempt(attempt) for attempt in attempts],
         seconds=task.seconds,
         seen=task.seen,

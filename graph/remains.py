@@ -151,6 +151,7 @@ class Remains:
                 self.seeds.pop((path, body.key), None)
         elif body.key.startswith(FACT) and isinstance(body, Recall):
             self.seeds[path, body.key] = seed
+            self._note_holders(value.outcome, record)
         elif body.key.startswith(TIMER) and isinstance(body, Recall):
             self._add_timer(path, replace(seed, age=body.age + self._since(record)))
 

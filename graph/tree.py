@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from byway.graph.gates import gates
 from byway.graph.model import NOT_SEEN, REUSED, AttemptRow, Graph, ItemRow, TaskRow
+from byway.graph.usage import bill
 from byway.protocol.ids import SHORT_ID_CHARS, short
 from byway.protocol.tasks import State
 from byway.protocol.text import clip, format_duration, printable
@@ -102,6 +103,12 @@ def _add_doings(graph: Graph, branches: dict[str, _Branch]) -> None:
         if branch := branches.get(item.batch):
             branch.unstarted = branch.unstarted or []
             branch.unstarted.append(item)
+    used = bill(graph)
+    for task, total in used.tree.items():
+        own = used.own.get(task)
+        parts = [f"used {own}"] * bool(own) + [f"with all below it {total}"] * (total != own)
+        if branch := branches.get(task):
+            branch.add_event("usage", "; ".join(parts))
     for gate in gates(graph):
         if branch := branches.get(gate.task):
             branch.add_event("gates", gate.line)

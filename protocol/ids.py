@@ -66,6 +66,7 @@ def work_digest(spec: Spec, above: Sequence[str] = ()) -> str:
     """
     call = spec.function
     parts = {
+        "agent": spec.agent and (spec.agent.workflow, spec.agent.model, spec.agent.schema),
         "argv": not call and [without_folders(word, above) for word in spec.argv],
         "batch": spec.batch and (spec.batch.over, spec.batch.first),
         "cwd": without_folders(spec.cwd, above),
@@ -84,6 +85,7 @@ def work_digest(spec: Spec, above: Sequence[str] = ()) -> str:
         "slots": spec.slots - 1,
         "stdin": not call and (spec.stdin.blob or spec.stdin.inline),
         "tool": spec.tool,
+        "tools": spec.tools is not None and ["", *sorted(spec.tools)],
         "undoes": spec.undoes,
         "where": sorted(spec.where.items()),
     }

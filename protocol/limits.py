@@ -41,3 +41,13 @@ SPEECHES_MAX = 100_000  # On one topic of one run.
 CHECKPOINTS_MAX = 1000  # Of one task or folder.
 UNDOS_SPARE = 1000  # Past that, `undo` may still make this many.
 WHY_CHARS_MAX = 4096
+
+MODELS_MAX = 64  # On one node.
+SCHEMA_BYTES_MAX = 256 << 10
+TOOL_NAMES = (
+    *("shell", "read", "edit", "delegate", "peers", "say", "listen", "checkpoint", "undo"),
+    "run_workflow",
+)
+TOKENS_DEFAULT = 2_000_000  # For an agent or a workflow, and all below it, if nothing limits them.
+AGENTS_DEFAULT = 50
+COST_MAX = 1e9

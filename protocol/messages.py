@@ -4,6 +4,7 @@ Each is journalled by its sender and its receiver, and arrives once, in the orde
 Times are remainders in seconds, since nodes share no clock.
 """
 
+from byway.protocol.agents import Budget, Claim, Usage
 from byway.protocol.codec import Tagged
 from byway.protocol.policy import Rule
 from byway.protocol.tasks import (
@@ -207,6 +208,23 @@ class Decide(About, kw_only=True):
     why: str = ""
 
 
+class Spend(About, kw_only=True):
+    """To the node that keeps a budget: make the claim with this key, or settle it for `usage`."""
+
+    nonce: Id
+    budget: Budget
+    key: Text
+    claim: Claim | None = None
+    usage: Usage | None = None
+
+
+class Allow(About, kw_only=True):
+    nonce: Id
+    output_tokens: Count = 0  # How long a reply the claim may have. 0 refuses it.
+    later: bool = False  # It may be granted once other claims are settled.
+    spent: Usage | None = None
+
+
 class Noted(About, kw_only=True):
     """The Plant, Feed, Say, Mark, Close or Decide with this nonce is durable."""
 
@@ -214,7 +232,7 @@ class Noted(About, kw_only=True):
     enough: bool = False  # The batch has stopped, and wants no more items.
 
 
-Answering = Admit | Refuse | Recall | Heard | Noted
+Answering = Admit | Refuse | Recall | Heard | Noted | Allow
 
 
 Message = (
@@ -241,5 +259,7 @@ Message = (
     | Mark
     | Close
     | Decide
+    | Spend
+    | Allow
     | Noted
 )

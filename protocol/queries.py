@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from byway.protocol.agents import Usage
 from byway.protocol.codec import Plain, Tagged
 from byway.protocol.limits import SECRET_BYTES_MAX
 from byway.protocol.policy import RULES_MAX, Rule
@@ -65,7 +66,7 @@ class TaskReport(Plain, omit_defaults=False):
     node: str | None
     owner: str
     submitted: str | None
-    usage: None
+    usage: Usage | None
     attempts: list[AttemptReport]
 
 

@@ -159,6 +159,7 @@ class Shelf(enum.StrEnum):
     SPEECHES = "speeches"
     LISTENERS = "listeners"
     CHECKPOINTS = "checkpoints"
+    LEDGERS = "ledgers"
     HOLDS = "holds"
     TOMBSTONES = "tombstones"
 

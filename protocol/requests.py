@@ -7,8 +7,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from byway.protocol.agents import Claim, Usage
 from byway.protocol.codec import Plain, Tagged
-from byway.protocol.messages import Heard, Noted, Recall
+from byway.protocol.messages import Allow, Heard, Noted, Recall
+from byway.protocol.policy import Policy
 from byway.protocol.queries import Answer, Chunk, Cursor, End, Failure, Match, Query, Shout
 from byway.protocol.tasks import (
     Cell,
@@ -79,6 +81,16 @@ class Judge(Tagged):
     rule: Text
     approved: bool
     why: str = ""
+
+
+class Meter(Tagged):
+    """A Spend for one of the calling agent's budgets. Answered by Allow."""
+
+    nonce: Id
+    level: Count
+    key: Text
+    claim: Claim | None = None
+    usage: Usage | None = None
 
 
 class Watch(Tagged):
@@ -177,6 +189,7 @@ class Setting(Tagged):
     task: Match | None = None  # That of the caller, and the rest with it.
     folder: bytes = b""
     files: list[Data] = []
+    policies: list[Policy] = []  # The node's own, and the task's.
 
 
 class Lacking(Tagged):
@@ -280,6 +293,7 @@ class PeerReport(Plain, omit_defaults=False):
     version: str
     gpus: int = 0
     memory: int = 0  # Bytes that `--memory` may reserve.
+    models: list[str] = []
     through: list[str] = []  # With no link from here: the live nodes that have one.
     problem: str = ""  # Why there can be no link, if that is known.
     drained: bool = False
@@ -347,6 +361,7 @@ ClientRequest = (
     | Track
     | Dissolve
     | Judge
+    | Meter
     | Reload
     | Watch
     | Cancel
@@ -381,6 +396,7 @@ Reply = (
     | Progress
     | Cancelling
     | Recall
+    | Allow
     | Noted
     | Heard
     | Shout

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from byway.protocol import errors, limits
+from byway.protocol.agents import Agent, Budget, Served, Usage
 from byway.protocol.codec import Plain
 from byway.protocol.data import NO_DATA as NO_DATA
 from byway.protocol.data import Count as Count
@@ -101,6 +102,11 @@ class Spec(Plain):
     network: bool = False  # Matters only in a sandbox, which a parent or a policy may impose.
     function: Function | None = None
     scope: bool = False  # It runs no process: a program outside gives it children.
+    agent: Agent | None = None
+    tools: Annotated[list[Text], Meta(max_length=64)] | None = None  # Of agents here and below.
+    max_total_tokens: Count | None = None
+    max_cost: Annotated[float, Meta(ge=0, le=limits.COST_MAX)] | None = None
+    max_agents: Annotated[int, Meta(ge=1, le=limits.TASKS_MAX)] | None = None
     policies: Annotated[list[Policy], Meta(max_length=POLICIES_MAX)] = []  # Its parent's first.
     ask: Annotated[str, Meta(max_length=limits.WHY_CHARS_MAX)] = ""
     tool: Text = ""  # It only asks leave for an agent's call of this tool, which `argv` describes.
@@ -113,6 +119,8 @@ class Spec(Plain):
 
     @property
     def kind(self) -> str:
+        if self.agent:
+            return "workflow" if self.agent.workflow else "agent"
         return "tool" if self.tool else "function" if self.function else "command"
 
     @property
@@ -123,7 +131,7 @@ class Spec(Plain):
     def command(self) -> str:
         """The arguments as a shell would take them, for people to read."""
         words = [printable(argument) for argument in self.argv]
-        return words[0] if self.function or self.scope else shlex.join(words)
+        return shlex.join(words) if self.kind == "command" and not self.scope else " ".join(words)
 
 
 class Ancestor(Plain):
@@ -140,6 +148,7 @@ class Quota(Plain):
     task: Id
     limit: Count
     node: str = ""  # Where it is counted. The default limit names none: each owner counts its own.
+    agents: bool = False  # Only agents count against it.
 
 
 class Task(Plain):
@@ -157,6 +166,7 @@ class Task(Plain):
     resumes: str = ""  # In a resumed run: the run that it continues,
     order: str = ""  # and the order whose seeds it reads.
     run_owner: str = ""  # The root's owner, which keeps the run's topics.
+    budgets: list[Budget] = []  # From the outermost in.
     origins: list[str] = []  # The nodes, by name, that asked for it and for its ancestors.
     checking: bool = False  # It is a validator's, or below one, and so is not itself validated.
 
@@ -171,7 +181,9 @@ class Task(Plain):
     @property
     def anchored(self) -> bool:
         """Whether its owner, rather than its executor, keeps its cells and owns its children."""
-        return bool(self.spec.retries or self.resumes or not self.spec.has_process)
+        return bool(
+            self.spec.retries or self.resumes or self.spec.agent or not self.spec.has_process
+        )
 
     @property
     def name(self) -> str:
@@ -199,6 +211,7 @@ class Outcome(Plain):
     files: Data = NO_DATA  # A tree of what `--fetch` matched.
     changes: Data = NO_DATA  # For `--patch`: a tree of the changed files, under old/ and new/.
     value: Data = NO_DATA  # What a function returned, or an account of what it raised.
+    usage: Usage | None = None  # Of an agent.
 
     @property
     def blobs(self) -> list[Data]:
@@ -270,3 +283,4 @@ class Member(Plain):
     memory: Count = 0
     secrets: SecretNames = []
     drained: bool = False
+    models: Annotated[list[Served], Meta(max_length=limits.MODELS_MAX)] = []

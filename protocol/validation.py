@@ -30,6 +30,8 @@ def check_spec(spec: Spec) -> None:
         )
     if clash := sorted(set(spec.secrets) & set(spec.env)):
         raise BywayError(f"{clash[0]} is given by both --env and --secret", "leave out --env")
+    if sum(map(bool, (spec.agent, spec.function, spec.scope, spec.tool))) > 1:
+        raise BywayError("a task can be of only one kind")
     if spec.batch and (spec.function or spec.scope):
         raise BywayError("a batch runs commands")
     code = [spec.function.code] if spec.function and spec.function.code.size else []

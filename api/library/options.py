@@ -26,6 +26,10 @@ class RunOptions(TypedDict, total=False):
     lost_after: Duration
     max_depth: int
     max_tasks: int
+    max_agents: int
+    max_total_tokens: int
+    max_cost: float
+    tools: Sequence[str]
     policy: StrPath | Sequence[StrPath]
 
 
@@ -63,6 +67,10 @@ class TaskOptions(Options, total=False):
     loop: Literal["asyncio", "trio"]
 
 
+class AgentOptions(Options, total=False):
+    model: str
+
+
 def seconds_in(value: Duration) -> float:
     if isinstance(value, str):
         return parse_duration(value)
@@ -98,6 +106,12 @@ def _size(value: Any) -> int:
     return parse_size(value) if isinstance(value, str) else _number(0, limits.SIZE_BYTES_MAX)(value)
 
 
+def _dollars(value: float) -> float:
+    if not 0 < value <= limits.COST_MAX:
+        raise BywayError(f"{value!r} is not an amount above 0")
+    return float(value)
+
+
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def read(value: str) -> str:
         if value not in choices:
@@ -130,7 +144,7 @@ def _secret(name: str) -> str:
 
 
 _READERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("on", "owner", "name", "key", "undoes"), text_in),
+    **dict.fromkeys(("on", "owner", "name", "key", "undoes", "model"), text_in),
     **dict.fromkeys(("timeout", "deadline", "start_within", "grace", "lost_after"), seconds_in),
     **dict.fromkeys(("memory", "max_output"), _size),
     **dict.fromkeys(("detach", "force", "sandbox", "network"), _flag),
@@ -143,6 +157,10 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "retries": _number(0, limits.RETRIES_MAX),
     "retry_on": _one_of("any", "lost", "failure"),
     "max_depth": _number(1, limits.DEPTH_MAX),
+    "max_agents": _number(1, limits.TASKS_MAX),
+    "max_total_tokens": _number(1, 1 << 60),
+    "max_cost": _dollars,
+    "tools": _several(_one_of(*limits.TOOL_NAMES), len(limits.TOOL_NAMES)),
     "max_tasks": _number(1, limits.TASKS_MAX),
     "env": lambda env: {text_in(name): os.fsencode(value) for name, value in env.items()},
     "secret": _several(_secret, limits.SECRETS_MAX),

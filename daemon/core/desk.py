@@ -11,6 +11,7 @@ from byway.daemon.core.lineage import (
     root_task,
     with_inherited_files,
     with_inherited_sandbox,
+    with_inherited_tools,
 )
 from byway.daemon.core.placement import unknown_node
 from byway.daemon.core.rows import Hosted
@@ -35,6 +36,7 @@ from byway.protocol.messages import (
     Plant,
     Remember,
     Say,
+    Spend,
     Submit,
 )
 from byway.protocol.queries import Match
@@ -47,6 +49,7 @@ from byway.protocol.requests import (
     Judge,
     Keep,
     Listen,
+    Meter,
     Save,
     Sow,
     Speak,
@@ -88,6 +91,8 @@ class Desk:
                 case Dissolve(nonce, match, error):
                     close = Close(run=match.run, task=match.task, nonce=nonce, error=error)
                     self._tickets.forward(call, caller, match.owner, close)
+                case Meter():
+                    self._meter(call, call.request, self.caller(call.caller))
                 case Judge() if caller:
                     raise BywayError("a task may not approve or deny", "do that outside any task")
                 case Judge():
@@ -163,6 +168,7 @@ class Desk:
     def _delegate_child(self, call: Called, request: Delegate, parent: Hosted) -> None:
         context, above = self._context, parent.definition
         spec = with_inherited_sandbox(with_inherited_files(request.spec, above), above)
+        spec = with_inherited_tools(spec, above)
         if spec.scope:
             raise BywayError("a run cannot be opened inside another")
         if request.resumes:
@@ -283,6 +289,22 @@ class Desk:
             problem=request.problem,
         )
         self._tickets.forward(call, caller, request.match.owner, feed)
+
+    def _meter(self, call: Called, request: Meter, caller: Hosted) -> None:
+        task = caller.definition
+        if not task.spec.agent or request.level >= len(task.budgets):
+            raise BywayError("only an agent has budgets to draw on")
+        spend = Spend(
+            run=task.run,
+            task=task.id,
+            attempt=caller.number,
+            nonce=call.nonce,
+            budget=task.budgets[request.level],
+            key=request.key,
+            claim=request.claim,
+            usage=request.usage,
+        )
+        self._tickets.forward(call, caller, spend.budget.node, spend)
 
     def _judge(self, call: Called, request: Judge) -> None:
         decide = Decide(

@@ -17,6 +17,7 @@ from byway.protocol.requests import (
     Judge,
     Keep,
     Listen,
+    Meter,
     Save,
     Sow,
     Speak,
@@ -26,7 +27,7 @@ from byway.protocol.tasks import Member, Outcome, Task
 from byway.protocol.traffic import Traffic
 
 DiskState = Literal["ok", "low", "full"]
-Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save | Dissolve | Judge
+Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save | Dissolve | Judge | Meter
 
 
 class Arrived(Struct):

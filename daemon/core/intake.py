@@ -101,6 +101,10 @@ class Intake:
         unpaid = [quota for quota in definition.quotas if quota.task != definition.id]
         if index is not None and definition.depth == 1:
             unpaid = [quota for quota in unpaid if quota.node]  # A person's list is no runaway.
+        # An agent also counts against the limit on agents that it bears itself.
+        unpaid = [quota for quota in unpaid if not quota.agents]
+        if spec.kind == "agent" and spec.has_process:
+            unpaid = [quota for quota in definition.quotas if quota.agents] + unpaid
         task = Owned(
             definition,
             Phase.CHARGING,
@@ -162,8 +166,9 @@ class Intake:
         self._gates.admit(task)
 
     def _spend(self, quota: Quota, run: str) -> bool:
-        counts, key = self._context.tables.counts, f"{quota.task}/{'set' if quota.node else ''}"
-        used = counts.get(key) or 1  # The task that bears the limit is the first.
+        kind = "agents" if quota.agents else "set" if quota.node else ""
+        counts, key = self._context.tables.counts, f"{quota.task}/{kind}"
+        used = counts.get(key) or int(not quota.agents)  # A limit on tasks counts its bearer.
         if used < quota.limit:
             counts.put(key, used + 1, run=run)
         return used < quota.limit
@@ -194,7 +199,8 @@ def _refused(reason: str, hint: str = "") -> Outcome:
 
 
 def _over(quota: Quota) -> Outcome:
+    what = "agents" if quota.agents else "tasks"
     return _refused(
-        f"task {short(quota.task)} has reached its limit of {quota.limit} tasks",
-        "give that task a higher --max-tasks",
+        f"task {short(quota.task)} has reached its limit of {quota.limit} {what}",
+        f"give that task a higher --max-{what}",
     )

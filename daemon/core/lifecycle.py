@@ -10,6 +10,7 @@ from byway.protocol.tasks import NO_DATA, Outcome, Spec, State
 
 BACK_OFF_SECONDS_FIRST = 1.0
 BACK_OFF_SECONDS_MAX = 60.0
+REPLAYS_MAX = 10
 
 NEXT = {
     Phase.CHARGING: (Phase.HELD, Phase.QUEUED, Phase.SPREADING, Phase.SETTLED),
@@ -47,6 +48,12 @@ def unless_undone(task: Owned, outcome: Outcome, tasks: Table[Owned]) -> Outcome
             hint = f"use `byway resume {short(task.definition.run)}`, which does undone work afresh"
             return replace(outcome, state=State.FAILED, reason=reason, hint=hint, value=NO_DATA)
     return outcome
+
+
+def replays_in_place(task: Owned, outcome: Outcome) -> bool:
+    """An agent repeats nothing that it has recorded, so it may go on once it is surely dead."""
+    is_dead = outcome.state is State.LOST and not task.stopping
+    return bool(task.definition.spec.agent) and is_dead and len(task.tries) <= REPLAYS_MAX
 
 
 def back_off(task: Owned, outcome: Outcome) -> float:

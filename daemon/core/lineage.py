@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from byway.daemon.core.rows import Gate
 from byway.protocol import ids, limits
+from byway.protocol.agents import Budget
 from byway.protocol.errors import BywayError
 from byway.protocol.policy import POLICIES_MAX
 from byway.protocol.requests import Delegate
@@ -24,7 +25,7 @@ def root_task(request: Delegate, owner: str, user: str) -> Task:
         task = ids.resumed_id(request.resumes)
     else:
         task = ids.keyed_root_id(owner, spec.key) if spec.key else request.nonce
-    return Task(
+    root = Task(
         id=task,
         run=task,
         owner=owner,
@@ -37,6 +38,7 @@ def root_task(request: Delegate, owner: str, user: str) -> Task:
         resumes=request.resumes or "",
         order=request.order or "",
     )
+    return _budgeted(root)
 
 
 def with_inherited_files(spec: Spec, parent: Task) -> Spec:
@@ -90,6 +92,9 @@ def item_task(batch: Task, item: bytes, key: str) -> Task:
         deadline=None,
         max_depth=None,
         max_tasks=None,
+        max_total_tokens=None,
+        max_cost=None,
+        max_agents=None,
     )
     return replace(child_task(batch, spec, key, batch.owner), levels=batch.levels)
 
@@ -112,7 +117,7 @@ def checker_task(task: Task, key: str, check: Gate, result: Outcome, sandboxed: 
         sandbox=sandboxed,
         network=sandboxed and task.spec.network,
     )
-    checker = child_task(task, spec, key, task.owner)
+    checker = child_task(task, replace(spec, tools=task.spec.tools), key, task.owner)
     return replace(checker, levels=max(1, checker.levels), checking=True)
 
 
@@ -123,7 +128,7 @@ def child_task(parent: Task, spec: Spec, key: str, owner: str) -> Task:
         raise BywayError(f"a task may be under {POLICIES_MAX} policies at most", "join some")
     spec = replace(spec, policies=policies) if policies else spec
     link = Ancestor(parent.id, spec.detach, parent.spec.grace if spec.undoes else 0.0)
-    return Task(
+    child = Task(
         id=task,
         run=parent.run,
         owner=owner,
@@ -138,7 +143,33 @@ def child_task(parent: Task, spec: Spec, key: str, owner: str) -> Task:
         order=parent.order,
         origins=parent.origins,
         checking=parent.checking,
+        budgets=parent.budgets,
     )
+    return _budgeted(child)
+
+
+def with_inherited_tools(spec: Spec, parent: Task) -> Spec:
+    if (above := parent.spec.tools) is None:
+        return spec
+    return replace(spec, tools=[name for name in above if spec.tools is None or name in spec.tools])
+
+
+def _budgeted(task: Task) -> Task:
+    """With its own limits on agents, tokens and cost. An agent under none gets the defaults."""
+    spec = task.spec
+    tokens, cost, agents = spec.max_total_tokens, spec.max_cost, spec.max_agents
+    if spec.agent and spec.has_process:
+        if not task.budgets and tokens is None and cost is None:
+            tokens = limits.TOKENS_DEFAULT
+        if not any(quota.agents for quota in task.quotas):
+            agents = agents or limits.AGENTS_DEFAULT
+    if tokens is not None or cost is not None:
+        task.budgets = [*task.budgets, Budget(task.id, task.owner, tokens, cost)]
+    if agents:
+        task.quotas = [*task.quotas, Quota(task.id, agents, task.owner, agents=True)]
+    if spec.agent and any(budget.cost is not None for budget in task.budgets):
+        task.spec = replace(spec, agent=replace(spec.agent, priced=True))
+    return task
 
 
 def _own_quota(task: str, spec: Spec, owner: str) -> list[Quota]:

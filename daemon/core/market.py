@@ -58,7 +58,7 @@ class Market:
     def on_reconfigured(self, event: Reconfigured) -> None:
         me, new = self._context.me, event.member
         me.slots, me.gpus, me.memory = new.slots, new.gpus, new.memory
-        me.labels, me.drained = new.labels, new.drained
+        me.labels, me.drained, me.models = new.labels, new.drained, new.models
         self._context.policy = event.policy
         self.slots.resize(me.slots, me.gpus, me.memory)
         self._changed(event.nonce)

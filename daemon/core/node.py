@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from byway.daemon.core import events
 from byway.daemon.core.batches import Batches
+from byway.daemon.core.budgets import Budgets
 from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
 from byway.daemon.core.checks import Checks
@@ -84,6 +85,7 @@ class Node:
             messages.Feed: batches.on_feed,
             messages.Close: scopes.on_close,
             messages.Decide: gates.on_decide,
+            messages.Spend: Budgets(context, post).on_spend,
             messages.Say: bus.on_say,
             messages.Hear: bus.on_hear,
             messages.Unhear: bus.on_unhear,

@@ -11,7 +11,14 @@ from msgspec.structs import replace
 from byway.daemon.core.context import Context, earliest
 from byway.daemon.core.endings import Endings, ended_as
 from byway.daemon.core.events import Collected, Follow, Unfollow
-from byway.daemon.core.lifecycle import NEXT, back_off, deserves_retry, lost_after, unless_undone
+from byway.daemon.core.lifecycle import (
+    NEXT,
+    back_off,
+    deserves_retry,
+    lost_after,
+    replays_in_place,
+    unless_undone,
+)
 from byway.daemon.core.market import Market
 from byway.daemon.core.placement import Need, impossible, suits
 from byway.daemon.core.post import Post
@@ -336,7 +343,11 @@ class Owner:
     ) -> None:
         """The latest attempt has this outcome: settle, or try again."""
         definition, current = task.definition, task.tries[-1]
-        if may_retry and deserves_retry(task, outcome):
+        again = may_retry and deserves_retry(task, outcome)
+        if not again and heard and replays_in_place(task, outcome):
+            others = (member.id for member in self._context.members())
+            again, task.shunned = True, tuple(node for node in others if node != current.node)
+        if again:
             current.retried = True
             task.retry_at = self._context.now + back_off(task, outcome)
             task.start_by_at = None

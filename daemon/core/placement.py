@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from byway.daemon.core.slots import admits, gpus_for
+from byway.protocol.agents import ANY_MODEL, Served
 from byway.protocol.ids import is_called
 from byway.protocol.tasks import Member, Outcome, Spec, State
 from byway.protocol.text import format_size
@@ -22,12 +23,17 @@ class Need(NamedTuple):
     gpus: int = 0
     memory: int = 0
     secrets: tuple[str, ...] = ()
+    model: str | None = None  # For an agent. Empty for any.
+    priced: bool = False
     shun: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: Spec) -> "Need":
         where, secrets = tuple(sorted(spec.where.items())), tuple(sorted(spec.secrets))
-        return cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets)
+        need = cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets)
+        if spec.agent and not spec.agent.workflow:
+            return need._replace(model=spec.agent.model, priced=spec.agent.priced)
+        return need
 
 
 class Demand(NamedTuple):
@@ -74,7 +80,41 @@ def _demands(need: Need) -> list[Demand]:
             "ask for less with --memory",
         ),
         *map(secret, need.secrets),
+        *_model_demands(need),
     ]
+
+
+def usable_models(member: Member) -> list[Served]:
+    return [model for model in member.models if model.secret in ("", *member.secrets)]
+
+
+def _model_demands(need: Need) -> list[Demand]:
+    if (wanted := need.model) is None:
+        return []
+
+    def fitting(member: Member) -> list[Served]:
+        usable = usable_models(member)
+        return [one for one in usable if not wanted or {wanted, ANY_MODEL} & set(one.names)]
+
+    def listed(member: Member) -> str:
+        names = [
+            one.names[0] + ("" if one in usable_models(member) else f" without its {one.secret}")
+            for one in member.models
+        ]
+        return ", ".join(names) or "none"
+
+    add = "add [models.NAME] to a node's config.toml, or start it with ANTHROPIC_API_KEY set"
+    price = "give the model an input_price and an output_price, or use --max-total-tokens"
+    served = Demand(
+        lambda m: bool(fitting(m)), f"the model {wanted}" if wanted else "a model", listed, add
+    )
+    priced = Demand(
+        lambda member: any(one.priced for one in fitting(member)),
+        "prices for its model, which --max-cost needs",
+        lambda member: "none",
+        price,
+    )
+    return [served, priced] if need.priced else [served]
 
 
 def suits(member: Member, need: Need) -> bool:

@@ -5,8 +5,9 @@ Times named `…_at` or `deadline` are on the node's own clock; the others are w
 
 import enum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from byway.protocol.agents import Usage
 from byway.protocol.ids import attempt_id
 from byway.protocol.messages import Answering, Ended, Hear, Message
 from byway.protocol.policy import Rule
@@ -164,6 +165,20 @@ class Tombstone(Struct, omit_defaults=True):
     run: str
     collected: float
     owned: bool = False  # This node owned its root.
+
+
+class Reservation(Struct):
+    task: str
+    attempt: int
+    usage: Usage
+    at: float
+
+
+class Ledger(Struct, omit_defaults=True):
+    """A budget's account."""
+
+    spent: Usage = field(default_factory=Usage)
+    open: dict[str, Reservation] = {}
 
 
 class Channel(Struct, omit_defaults=True):

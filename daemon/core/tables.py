@@ -7,6 +7,7 @@ from byway.daemon.core.rows import (
     Channel,
     Ending,
     Hosted,
+    Ledger,
     Letter,
     Listed,
     Listener,
@@ -92,6 +93,7 @@ class Tables:
         self.tasks = Table(Shelf.TASKS, Owned, archive, lambda row: row.definition.run)
         self.attempts = Table(Shelf.ATTEMPTS, Hosted, archive, lambda row: row.definition.run)
         self.endings = Table(Shelf.ENDINGS, Ending, archive, lambda row: row.message.run)
+        self.ledgers = Table(Shelf.LEDGERS, Ledger, archive)
         # By such an id and something within it:
         self.counts = Table(Shelf.COUNTS, int, archive)
         self.cells = Table(Shelf.CELLS, Written, archive)

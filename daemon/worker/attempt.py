@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from byway.daemon.worker.interpreter import Interpreter
+from byway.daemon.worker.interpreter import Interpreter, fork_agent
 from byway.daemon.worker.memory import WATCH_SECONDS, MemoryLimit
 from byway.daemon.worker.orders import REASON_BYTES_MAX, Exit, Run, Stopped
 from byway.daemon.worker.processes import boot_id, children, reap, signal_all, with_descendants
@@ -50,6 +50,8 @@ class Attempt:
             os.close(pump.writer)
 
     def _start(self, streams: list[int]) -> int:
+        if "brief" in self._order:
+            return fork_agent(self._order, streams)
         if "call" not in self._order:
             return spawn(self._order, *streams)
         self.interpreter = self.interpreter or Interpreter(self._order, streams)

@@ -19,6 +19,7 @@ from byway.protocol.errors import EXIT_CANNOT_EXECUTE
 from byway.protocol.frames import frame
 
 LAUNCHER_MODULE = "byway.daemon.launcher"
+AGENT_LAUNCHER_MODULE = "byway.daemon.agent_launcher"
 LINE = 3  # The descriptor on which the interpreter hears from its worker.
 
 
@@ -31,7 +32,7 @@ class Interpreter:
         with theirs:
             self.pid = os.fork()
             if not self.pid:
-                _become_interpreter(order, [*streams, theirs.fileno()])
+                _become(LAUNCHER_MODULE, order, [*streams, theirs.fileno()])
 
     def call(self, order: Run, streams: list[int]) -> None:
         request = frame(msgpack.packb(order))
@@ -85,7 +86,14 @@ class Interpreter:
         os.waitpid(self.pid, 0)
 
 
-def _become_interpreter(order: Run, descriptors: list[int]) -> None:
+def fork_agent(order: Run, streams: list[int]) -> int:
+    """An agent's process is warm too, but serves one attempt only."""
+    if not (pid := os.fork()):
+        _become(AGENT_LAUNCHER_MODULE, order, [*streams, streams[0]])
+    return pid
+
+
+def _become(launcher: str, order: Run, descriptors: list[int]) -> None:
     try:
         gc.freeze()  # The worker's sockets must not be collected, and close our new descriptors.
         die_with_parent()
@@ -95,7 +103,7 @@ def _become_interpreter(order: Run, descriptors: list[int]) -> None:
         for number, descriptor in enumerate(descriptors, 1):
             os.dup2(descriptor, number)
         os.closerange(LINE + 1, os.sysconf("SC_OPEN_MAX"))
-        importlib.import_module(LAUNCHER_MODULE).launch(order, LINE)
+        importlib.import_module(launcher).launch(order, LINE)
     except BaseException:  # noqa: BLE001 - a fork must never return into the worker's loop
         traceback.print_exc()
         sys.stderr.flush()

@@ -56,6 +56,7 @@ class Run(TypedDict):
     cgroup: str  # Below which it may make one for that, if there is such a place.
     masks: list[bytes]
     call: NotRequired[Call]
+    brief: NotRequired[bytes]  # For an agent, whose `argv` only does its setup, if it has one.
 
 
 class Stop(TypedDict):

@@ -41,7 +41,7 @@ def parse(program, *arguments):
     if program == "delegate":
         given, command = options.parse(list(arguments))
         options.check_together(given)
-        assert command
+        assert command or "agent" in given
     elif "--help" not in arguments:
         PARSERS[program].parse_args(arguments)
 

@@ -90,6 +90,16 @@ def children_among(pid):
             _check(_libc.setns(ours.fileno(), CLONE_NEWPID))
 
 
+def listen_among(pid, port):
+    """A listening socket on the loopback of that process's network."""
+    with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{pid}/ns/net") as theirs:
+        _check(_libc.setns(theirs.fileno(), CLONE_NEWNET))
+        try:
+            return socket.create_server(("127.0.0.1", port), backlog=128)
+        finally:
+            _check(_libc.setns(ours.fileno(), CLONE_NEWNET))
+
+
 def _clean_environment():
     for name in list(os.environ):
         if name.startswith(PRIVATE_PREFIXES):

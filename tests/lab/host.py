@@ -130,6 +130,10 @@ class Host:
         """The `psutil.Process` that has this pid on the host."""
         return psutil.Process(self._machine.outer_pid(pid))
 
+    def listen(self, port):
+        """A socket of the test's own, which listens on this host's loopback until it is off."""
+        return enclosure.listen_among(self._machine.init.pid, port)
+
     # The daemon
 
     def up(self, *flags, env=None):

@@ -1,0 +1,1 @@
+"""Agents, through the real SDK, against a server whose replies are scripted."""
