@@ -116,6 +116,11 @@ def _check(options: argparse.Namespace) -> None:
         raise BywayError("--endpoint sends OTLP, and writes no file", "leave out --format and -o")
     if options.output and application_of(options.output) == JOURNAL_APPLICATION_ID:
         raise BywayError(f"{options.output} is a node's journal", "name another file with -o")
+    if options.follow and application_of(options.run):
+        raise BywayError(
+            f"{options.run} is a file, and will not change",
+            "leave out --follow, or give a run's id",
+        )
     if options.output or options.endpoint:
         return
     if options.format in ("db", "html") and sys.stdout.isatty():

@@ -32,3 +32,11 @@ def test_it_will_not_mix_its_tree_with_another_format(host):
     done = host.gather("last", "--follow", "--json", check=False)
     assert (done.returncode, done.stdout) == (125, b"")
     assert b"name a file with -o" in done.stderr
+
+
+def test_it_will_not_follow_a_gathered_file(node):
+    node.delegate("--", "true")
+    node.gather("last", "-o", "run.db")
+    done = node.gather("run.db", "--follow", check=False)
+    assert (done.returncode, done.stdout) == (125, b"")
+    assert b"run.db is a file, and will not change\nhint:" in done.stderr
