@@ -15,6 +15,8 @@ from byway.graph.gates import gates
 from byway.graph.model import Graph
 from byway.graph.timing import Bar, Span, Timing
 from byway.graph.trail import Trail
+from byway.graph.usage import bill
+from byway.protocol.agents import Usage
 from byway.protocol.ids import short
 from byway.protocol.records import Decision, decode_body
 from byway.protocol.tasks import Spec
@@ -50,7 +52,10 @@ class Task(Struct, omit_defaults=True, gc=False):
     parent: int | None = None
     node: str = ""
     note: str = ""
-    command: str = ""
+    kind: str = "command"
+    command: str = ""  # Or a prompt or script, in lines.
+    usage: Usage | None = None
+    tree_usage: Usage | None = None
     facts: dict[str, str] = {}
     attempts: list[Attempt] = []
     events: list[tuple[str, str]] = []  # What each is called, and its text.
@@ -68,10 +73,19 @@ def _lines(text: str) -> str:
     return "\n".join(printable(line.expandtabs()) for line in lines)
 
 
+def _work(spec: Spec) -> str:
+    if not spec.agent:
+        return _line(spec.command)
+    return _lines(clip(b" ".join(spec.argv).decode(errors="backslashreplace"), TEXT_CHARS_MAX))
+
+
 def _options(spec: Spec) -> Iterator[str]:
     """Variables go by name alone, since a page is made to be passed on."""
     durations = {"timeout": spec.timeout, "deadline": spec.deadline}
     given = {
+        "model": spec.agent and spec.agent.model,
+        "max-total-tokens": spec.max_total_tokens,
+        "max-cost": spec.max_cost,
         "on": spec.on,
         "where": ",".join(map("=".join, spec.where.items())),
         "slots": spec.slots > 1 and spec.slots,
@@ -101,6 +115,7 @@ class Exhibit:
         parties = {end for arrow in self._arrows for end in (arrow.sender, arrow.receiver)}
         names = sorted({*timing.lanes, *parties, *graph.unreached})
         self._nodes = {name: place for place, name in enumerate(names)}
+        self._bill = bill(graph)
         self._tasks = {task: self._task(span) for task, span in timing.spans.items()}
         self._add_events()
         self._add_unstarted()
@@ -200,7 +215,10 @@ class Exhibit:
             parent=self._places.get(row.parent or ""),
             node=_line(row.node),
             note=_line(row.note),
-            command=_line(row.command),
+            kind=definition.spec.kind if definition else "command",
+            command=_work(definition.spec) if definition else _line(row.command),
+            usage=self._bill.own.get(row.id),
+            tree_usage=self._bill.tree.get(row.id),
             facts={name: _line(fact) for name, fact in facts.items() if fact},
             attempts=[self._attempt(bar) for bar in span.bars],
         )

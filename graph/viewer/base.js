@@ -63,6 +63,9 @@ function size(bytes) {
   return `${+(bytes / 1024 ** power).toFixed(1)}${"BKMGTP"[power]}`;
 }
 
+const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
+const dollars = (cost) => `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
+
 const SIGNS = {
   succeeded: "✓",
   reused: "↺",

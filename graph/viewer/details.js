@@ -5,6 +5,8 @@ const LACKS = {
   unreached: "on a node that was not reached",
 };
 
+const WORK_HEADINGS = { agent: "Prompt", workflow: "Script" };
+
 function trail(task) {
   const above = [];
   for (let one = task.parent; one; one = one.parent)
@@ -31,20 +33,35 @@ function factsOf(task) {
   );
 }
 
-function outputOf(output) {
+function usageOf({ usage, tree_usage: total }) {
+  const line = (label, { input_tokens: read, output_tokens: written, cost }) => [
+    make("dt", label),
+    make(
+      "dd",
+      `${number(read)} tokens in, ${number(written)} out`,
+      cost !== null && `, ${dollars(cost)}`,
+    ),
+  ];
+  const more = total && (!usage || tokensOf(total) > tokensOf(usage));
+  return total && make("dl", usage && line("Itself", usage), more && line("With all below", total));
+}
+
+function outputOf(task, output) {
+  const name = task.kind === "agent" && output.stream === "stderr" ? "transcript" : output.stream;
   const part = output.kept < output.size ? `the last ${size(output.kept)} of ` : "";
   const extent = output.lack
     ? `${size(output.size)}, ${LACKS[output.lack]}`
     : part + size(output.size);
   return [
-    make(".faint", `${output.stream}, ${extent}`),
+    make(".faint", `${name}, ${extent}`),
     output.text && make("pre.output", { tabIndex: 0 }, output.text),
   ];
 }
 
 function attemptsOf(task) {
   const outputs = groupBy(contents().outputs.get(task.id) ?? [], (output) => output.attempt);
-  const shown = (attempt) => (outputs.get(attempt) ?? []).toReversed().map(outputOf);
+  const shown = (attempt) =>
+    (outputs.get(attempt) ?? []).toReversed().map((output) => outputOf(task, output));
   const cards = some(task.attempts.toReversed(), 3, (attempt) =>
     make(
       `.card.${toneOf(attempt.state)}`,
@@ -166,7 +183,11 @@ function details(task) {
     task.state === "not seen" && make("p", "No node that was read knows how it fared."),
     section("Findings", findingsOf(task.findings, "wrong")),
     section("Not seen: a gap may explain this", findingsOf(task.unseen, "open")),
-    section("Command", task.command && make("pre", { tabIndex: 0 }, task.command)),
+    section(
+      WORK_HEADINGS[task.kind] ?? "Command",
+      task.command && make("pre", { tabIndex: 0 }, task.command),
+    ),
+    section("Usage", usageOf(task)),
     attemptsOf(task),
     eventsOf(task),
     (contents().handlings.get(task.id) ?? []).slice(-4).map((handling) => filesOf(task, handling)),

@@ -8,11 +8,16 @@ function showHeading() {
     make("h1.cut", { title: name }, name),
     make("code.faint", { title: run.id }, run.id.slice(0, 8)),
   );
+  const used = tasks.flatMap((task) => task.usage ?? []);
+  const priced = used.filter(({ cost }) => cost !== null);
   const figures = {
     Began: tasks.length && timeOfDay(0, { dateStyle: "medium", timeStyle: "short" }),
     [root?.tone === "open" ? "So far" : "Took"]: duration(run.seconds),
     Tasks: number(tasks.length),
     Nodes: number(run.nodes.length),
+    Tokens: used.length && number(sum(used, tokensOf)),
+    [priced.length < used.length ? "Cost, where known" : "Cost"]:
+      priced.length && dollars(sum(priced, ({ cost }) => cost)),
   };
   for (const [label, figure] of Object.entries(figures)) {
     if (figure) byId("figures").append(make("", make("dt", label), make("dd", figure)));

@@ -106,6 +106,21 @@ function whereTimeWent() {
   );
 }
 
+/** By cost if every agent's model has prices, and otherwise by tokens. */
+function whatUsedMost() {
+  const agents = tasks.filter((task) => task.usage);
+  const priced = agents.every(({ usage }) => usage.cost !== null);
+  const amount = ({ usage }) => (priced ? usage.cost : tokensOf(usage));
+  const total = sum(agents, amount) || 1;
+  agents.sort((a, b) => amount(b) - amount(a));
+  return section(
+    priced ? "Cost by agent" : "Tokens by agent",
+    some(agents, 5, (task) =>
+      share(link(task), task.tone, amount(task) / total, (priced ? dollars : number)(amount(task))),
+    ),
+  );
+}
+
 function whatRanLongest() {
   const leaves =
     tasks.length < LONGEST_TASKS_MIN
@@ -155,6 +170,7 @@ function overview() {
     whatDrifted(),
     whatIsOpen(),
     whatWasRetried(),
+    whatUsedMost(),
     whereTimeWent(),
     whatRanLongest(),
     whoDidWhat(),

@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 from byway.graph.contents import add_contents
 from byway.graph.page import render_page
 from byway.graph.stores import Stores
-from byway.protocol.messages import Mark
+from byway.protocol.agents import Agent, Budget, Usage
+from byway.protocol.messages import Mark, Spend
 from byway.protocol.policy import Rule
 from byway.protocol.records import Abandon, Decision, Hold
 from byway.protocol.tasks import Checkpoint, Data
@@ -132,6 +133,29 @@ def test_text_stays_text_and_variables_stay_out(story, show):
     expect(page.locator("#panel")).to_contain_text(f"11111111: {MARKUP}")
     assert page.locator("img").count() == 0
     assert "TOKEN" in page.content() and "hush" not in page.content()
+
+
+def test_an_agent_has_its_prompt_transcript_and_cost(story, show):
+    def agent(key, parent, usage):
+        task = story.begin(key, parent, agent=Agent(), argv=[b"Read this.\nThen <b>that</b>."])
+        budget = Budget(story.run, story.ids["ash"])
+        story.ask(Spend, task, budget=budget, key="turn 1", usage=usage)
+        return task
+
+    lead = agent("lead", None, Usage(1000, 200, 0.25))
+    story.end(agent("aide", lead, Usage(3000, 400, 1.5)))
+    story.end(lead, stdout=data("Done."), stderr=data("> bash: ls"))
+    page = show(story.graph())
+    expect(page.locator("#figures")).to_contain_text("Tokens4,600Cost$1.75")
+    part = page.locator("#panel section").filter
+    expect(part(has_text="Cost by agent")).to_contain_text("aide$1.50lead$0.2500")
+    press(page, "ArrowDown")
+    assert part(has_text="Prompt").locator("pre").inner_text() == "Read this.\nThen <b>that</b>."
+    assert part(has_text="Usage").locator("dd").all_inner_texts() == [
+        "1,000 tokens in, 200 out, $0.2500",
+        "4,000 tokens in, 600 out, $1.75",
+    ]
+    expect(part(has_text="Attempts")).to_contain_text("transcript, 10B> bash: ls")
 
 
 def test_a_run_that_gc_took_is_only_its_gap(story, show):
