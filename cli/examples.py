@@ -71,6 +71,7 @@ EXAMPLES: dict[str, list[str]] = {
     "byway why": [
         "byway why last",
         "byway why 9c41",
+        "byway why 9c41 --explain",
         "byway why run.db lint   # a task of a gathered run, by its name",
     ],
     "byway failures": [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,10 @@ from byway.protocol.ids import short
 from byway.protocol.text import printable
 
 if TYPE_CHECKING:
+    from byway.cli.explaining import Explanation
     from byway.graph.model import TaskRow
     from byway.graph.trail import Trail
+    from byway.graph.why import Link
 
 CANDIDATES_SHOWN = 4
 
@@ -34,6 +37,10 @@ def register(commands: Commands) -> None:
         nargs="?",
         help="instead, the task of its run with this id or name",
     )
+    parser.add_argument(
+        "--explain", action="store_true", help="also have an agent explain it, citing records"
+    )
+    parser.add_argument("--model", metavar="NAME", default="", help="for that agent")
     add_sources(parser)
 
 
@@ -41,19 +48,38 @@ def why(options: Namespace) -> int:
     from byway.graph.trail import Trail
     from byway.graph.why import why
 
-    trail = Trail(load(options, options.run))
+    if options.model and not options.explain:
+        raise BywayError("--model is for --explain", "add that, or leave it out")
+    trail = Trail(load(options, options.run, contents=options.explain))
     names_a_run = options.run == "last" or os.path.exists(options.run)
     task = _find(trail, options.task or (trail.graph.run if names_a_run else options.run))
     chain = why(trail, task)
     if options.json:
-        print_json({"run": trail.graph.run, "task": task.id, "chain": msgspec.to_builtins(chain)})
+        report = {"run": trail.graph.run, "task": task.id, "chain": chain}
+        explained = (
+            {"explanation": _explain(trail, chain, options.model)} if options.explain else {}
+        )
+        print_json(msgspec.to_builtins(report | explained))
         return 0
     for depth, link in enumerate(chain):
         lead = "   " * (depth - 1) + "└─ " if depth else ""
         print(printable(f"{lead}{trail.label(link.task)} {link.detail}"))
     if chain[-1].evidence:
         print(printable(f"records: {' '.join(chain[-1].evidence)}"))
+    if options.explain:
+        sys.stdout.flush()
+        explanation = _explain(trail, chain, options.model)
+        print(f"\nas an agent sees it (task {short(explanation.task)}):")
+        for claim in explanation.claims:
+            print(printable(f"- {' '.join(claim.text.split())} [{' '.join(claim.records)}]"))
     return 0
+
+
+def _explain(trail: Trail, chain: list[Link], model: str) -> Explanation:
+    from byway.cli.explaining import explain
+    from byway.graph.dossier import dossier
+
+    return explain(dossier(trail, chain), model)
 
 
 def _find(trail: Trail, text: str) -> TaskRow:

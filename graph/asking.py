@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from byway.graph.findings import Finding, cite
 from byway.graph.model import TaskRow
 from byway.graph.trail import NAME_CHARS_MAX, Entry, Stint, Trail
+from byway.graph.usage import bill
 from byway.protocol.ids import task_digest
 from byway.protocol.tasks import State
 from byway.protocol.text import clip, format_duration
@@ -74,6 +75,7 @@ def _other_lists(trail: Trail, task: TaskRow) -> Iterator[Finding]:
 
 def unread(trail: Trail) -> Iterator[Finding]:
     """A success that a client was waiting for, and that no client was given."""
+    used = bill(trail.graph).tree
     for task in trail.tasks.values():
         if task.state is not State.SUCCEEDED or task.reused is not None:
             continue
@@ -88,7 +90,8 @@ def unread(trail: Trail) -> Iterator[Finding]:
         parent = trail.tasks.get(task.parent or "")
         proof = _passed_over(trail, parent, task) if parent else None
         if proof or not parent:
-            detail = f"nobody read its result, which took {_cost(trail, task)}"
+            detail = f"nobody read its result, which took {_time(trail, task)}"
+            detail += f" and {used[task.id]}" if task.id in used else ""
             yield Finding("unread", task.id, task.node, detail, cite(settle, proof))
 
 
@@ -110,7 +113,7 @@ def _passed_over(trail: Trail, parent: TaskRow, child: TaskRow) -> Entry | None:
     return trail.last(parent.id, "settle") if parent.state is State.LOST else None
 
 
-def _cost(trail: Trail, task: TaskRow) -> str:
+def _time(trail: Trail, task: TaskRow) -> str:
     """A task's own time includes its waits for its children. A batch has only theirs."""
     parts = trail.children.get(task.id, []) if task.batch else [task]
     return format_duration(sum(part.seconds or 0.0 for part in parts))
