@@ -102,6 +102,7 @@ class _Waits:
             return Wait(detail, stops[:1])
         return (
             self._for_a_message(accept.attempt)
+            or self._for_a_model(accept, executor)
             or self._for_children()
             or self._in_a_cell(accept.attempt, executor)
             or Wait(f"running on {self._on(executor)}", [accept])
@@ -112,6 +113,20 @@ class _Waits:
         for hear in self._own("hear"):
             if hear.attempt == attempt and hear.body.nonce not in over:
                 return Wait(f"listening for a message on the topic {hear.body.topic!r}", [hear])
+        return None
+
+    def _for_a_model(self, accept: Entry, executor: str) -> Wait | None:
+        """An agent claims tokens before each call, and settles the claim after it."""
+        last = next(reversed(self._own("spend", "allow")), None)
+        if not last or last.position < accept.position:
+            return None
+        if last.kind == "spend":
+            keeper = self._on(last.body.budget.node)
+            return Wait(f"waiting for {keeper}, which keeps its budget, to answer", [last])
+        if last.body.later:
+            return Wait("waiting for other agents' calls to leave room in its budget", [last])
+        if last.body.output_tokens:
+            return Wait(f"waiting on {self._on(executor)} for its model's reply", [last])
         return None
 
     def _for_children(self, *, spawned: bool = False) -> Wait | None:

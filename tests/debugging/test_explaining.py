@@ -66,6 +66,8 @@ def test_an_answer_that_nobody_read_is_found_with_its_cost(model, host):
     model.script = lambda request: abandoned.wait(60) and "42"
     client = host.spawn(["delegate", "--agent", "think"])
     wait_until(lambda: model.requests)
+    (link,) = host.json("byway", "why", "last")["chain"]
+    assert link["detail"] == "is waiting on ash for its model's reply"
     client.kill()
     client.wait()
     abandoned.set()
