@@ -244,6 +244,7 @@ class Collector:
         if self._engine.disk_state() != "ok":
             return
         with suppress(OSError), open(self._spare, "ab") as file:  # It is tried again next time.
+            os.fchmod(file.fileno(), 0o600)
             disk = os.statvfs(self._spare)
             size = min(SPARE_BYTES_MAX, disk.f_bavail * disk.f_frsize // 10)
             os.posix_fallocate(file.fileno(), 0, size)

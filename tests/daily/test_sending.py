@@ -3,7 +3,6 @@
 import hashlib
 import os
 import random
-from pathlib import Path
 
 import pytest
 from daily.projects import AWAIT, LIST, Project, picture, sh
@@ -12,7 +11,7 @@ from lab import require, wait_until
 
 
 def received_bytes(host):
-    table = Path(f"/proc/{host.processes()[0].pid}/net/dev").read_text()
+    table = host.run(["cat", "/proc/net/dev"]).stdout.decode()
     return int(table.partition("eth0:")[2].split()[0])
 
 
