@@ -28,7 +28,7 @@ def _package(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        hint = "install it with `pip install 'byway[similar]'`"
+        hint = "install Byway with that extra, as in `pipx install '.[similar]'`"
         raise BywayError(f"--similar needs an extra, which brings {name}", hint) from None
 
 
