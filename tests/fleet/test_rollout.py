@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 
 import pytest
 
@@ -22,6 +23,8 @@ def rollout(site):
     site.enlist(ash, byway_may_invite=True)
     site.enlist(birch, byway_labels={"gpu": 'a"10', "rack": 7}, byway_task_path=["/bin", "/opt/x"])
     config = {"discovery": "none", "notify": ["touch", "/tmp/told"], "task": {"env": {"A": "b"}}}
+    config["models"] = {"local": {"base_url": "http://127.0.0.1:8080", "input_price": 0.5}}
+    config["models"]["local"]["output_price"] = 2
     (policy := site.controller.cwd / "policy.toml").write_text(POLICY)
     site.enlist(
         cedar, byway_peers=[ash.address], byway_config=config, byway_policy_file=str(policy)
@@ -80,6 +83,8 @@ def test_a_policy_and_any_other_config_reach_their_node(cluster):
     refused = ash.run("delegate --on cedar --name risky -- true", check=False)
     assert refused.returncode == 125 and b"Not on {{ cedar }}." in refused.stderr
     assert cedar.text("delegate --on cedar -- printenv A") == "b"
+    written = tomllib.loads(cedar.sudo("cat /var/lib/byway/config.toml"))
+    assert written["models"]["local"]["input_price"] == 0.5
     wait_until(lambda: "told" in cedar.text("ls /tmp"))
 
 
