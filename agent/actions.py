@@ -16,8 +16,9 @@ from byway.client import bus
 from byway.protocol.facts import facts_of
 from byway.protocol.ids import short
 from byway.protocol.limits import COMMAND_BYTES_MAX
+from byway.protocol.operating import Peers, Roster
 from byway.protocol.policy import decide
-from byway.protocol.requests import Peers, Roster, Setting, Whereabouts
+from byway.protocol.requests import Setting, Whereabouts
 from byway.protocol.tasks import Data, Spec
 
 RESULT_CHARS_MAX = 16_000  # Of a longer text the model gets both ends, and a file with the whole.

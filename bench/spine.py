@@ -18,7 +18,7 @@ from pathlib import Path
 import lab
 from byway.client.calls import call
 from byway.files.home import Home
-from byway.protocol.requests import Peers, Roster
+from byway.protocol.operating import Peers, Roster
 from lab import installing
 
 # This runs on the host, so that the cost of entering its namespaces is in neither figure.

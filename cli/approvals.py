@@ -19,9 +19,10 @@ from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.limits import WHY_CHARS_MAX
 from byway.protocol.messages import Noted
+from byway.protocol.operating import PeerReport
 from byway.protocol.queries import GateReport, Gates, ListGates, Match
 from byway.protocol.readable import body_as_json
-from byway.protocol.requests import Ask, Judge, PeerReport
+from byway.protocol.requests import Ask, Judge
 from byway.protocol.tasks import Spec
 from byway.protocol.text import format_size, printable
 

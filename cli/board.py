@@ -5,8 +5,8 @@ from collections import Counter
 
 from byway.cli.survey import Survey, elapsed
 from byway.protocol.ids import short
+from byway.protocol.operating import PeerReport
 from byway.protocol.queries import TaskReport
-from byway.protocol.requests import PeerReport
 from byway.protocol.tasks import State
 from byway.protocol.text import printable
 

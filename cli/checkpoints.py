@@ -23,9 +23,10 @@ from byway.protocol.errors import EXIT_REFUSED, BywayError
 from byway.protocol.ids import folder_id, short
 from byway.protocol.limits import WHY_CHARS_MAX
 from byway.protocol.messages import Noted
+from byway.protocol.operating import PeerReport
 from byway.protocol.queries import Checkpoints, ReadCheckpoints
 from byway.protocol.readable import timestamp
-from byway.protocol.requests import Ask, PeerReport, Save, Setting, Whereabouts
+from byway.protocol.requests import Ask, Save, Setting, Whereabouts
 from byway.protocol.tasks import Checkpoint
 from byway.protocol.text import clip, printable
 from byway.protocol.trees import Kind

@@ -10,7 +10,7 @@ from byway.protocol.errors import BywayError
 from byway.protocol.versions import RELEASE
 
 if TYPE_CHECKING:
-    from byway.protocol.requests import Finding
+    from byway.protocol.operating import Finding
 
 STATUS_SECONDS_MAX = 10.0
 EXAMINE_SECONDS_MAX = 120.0
@@ -53,7 +53,7 @@ def _ask_daemon(home: Home) -> tuple["Finding", list["Finding"]]:
     """How the daemon is, and what it found if it could be asked."""
     from byway.client.calls import exchange
     from byway.client.connection import Connection, NoDaemon
-    from byway.protocol.requests import Examine, Finding, Findings, NodeReport, Status
+    from byway.protocol.operating import Examine, Finding, Findings, NodeReport, Status
 
     try:
         with Connection(home) as connection:

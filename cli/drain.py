@@ -7,8 +7,8 @@ from byway.cli.terminal import remark
 from byway.client.bulk import request
 from byway.client.session import Session
 from byway.files.home import find_home
+from byway.protocol.operating import Drain, NodeReport, Reload
 from byway.protocol.queries import Done
-from byway.protocol.requests import Drain, NodeReport, Reload
 
 
 def register(commands: Commands) -> None:

@@ -17,9 +17,10 @@ from byway.client.calls import exchange, on_every_node
 from byway.files.home import find_home
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
-from byway.protocol.queries import Done, Reconcile
+from byway.protocol.queries import Done
 from byway.protocol.requests import Ask
 from byway.protocol.text import clip, printable
+from byway.protocol.upkeep import Reconcile
 
 if TYPE_CHECKING:
     from byway.graph.findings import Finding

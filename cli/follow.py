@@ -19,9 +19,10 @@ from byway.graph.model import Graph
 from byway.graph.tree import NAME_CHARS_MAX, NOTE_CHARS_MAX, render_tree
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
-from byway.protocol.queries import Activities, ReadActivity
-from byway.protocol.requests import Ask, PeerReport
+from byway.protocol.operating import PeerReport
+from byway.protocol.requests import Ask
 from byway.protocol.text import clip, printable
+from byway.protocol.upkeep import Activities, ReadActivity
 
 PAUSE_SECONDS_MIN = 0.5
 PAUSE_FACTOR = 3  # Times as long as the last look took, so that a large run is looked at less.

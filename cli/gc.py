@@ -9,9 +9,9 @@ from byway.cli.terminal import print_json
 from byway.client.calls import call
 from byway.files.home import find_home
 from byway.protocol.errors import BywayError
-from byway.protocol.queries import Collect, Collection
 from byway.protocol.requests import Ask, Setting, Whereabouts
 from byway.protocol.text import format_size, parse_size, printable
+from byway.protocol.upkeep import Collect, Collection
 
 
 def register(commands: Commands) -> None:

@@ -15,7 +15,7 @@ from byway.files.home import SYSTEM_HOME, find_home, user_name
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.limits import GPUS_MAX, PORT_DEFAULT, SLOTS_MAX
-from byway.protocol.requests import NodeReport, Peers, Roster, Status
+from byway.protocol.operating import NodeReport, Peers, Roster, Status
 from byway.protocol.text import format_duration, printable
 
 CONFIG_FLAGS = (

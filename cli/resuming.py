@@ -19,8 +19,8 @@ from byway.graph.resume import Plan
 from byway.graph.succession import ItemList, Succession
 from byway.protocol.errors import EXIT_REFUSED, BywayError
 from byway.protocol.ids import short
+from byway.protocol.operating import Peers, Roster
 from byway.protocol.queries import Match
-from byway.protocol.requests import Peers, Roster
 from byway.protocol.tasks import Spec
 
 T = TypeVar("T")

@@ -12,8 +12,9 @@ from byway.files.secrets import check_secret_name, check_secret_value
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.ids import is_called
 from byway.protocol.limits import SECRET_BYTES_MAX
+from byway.protocol.operating import PeerReport, Peers, Roster
 from byway.protocol.queries import ListSecrets, Secrets, SetSecret
-from byway.protocol.requests import Ask, PeerReport, Peers, Roster
+from byway.protocol.requests import Ask
 
 
 def register(commands: Commands) -> None:

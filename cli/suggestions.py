@@ -20,8 +20,9 @@ from byway.client.connection import Connection
 from byway.files.home import find_home
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import SHORT_ID_CHARS
+from byway.protocol.operating import Peers, Roster
 from byway.protocol.queries import Listing, ListTasks
-from byway.protocol.requests import Ask, Peers, Roster
+from byway.protocol.requests import Ask
 from byway.protocol.text import clip, printable
 
 PATIENCE_SECONDS = 1.0  # For each answer of the daemon. After that there are no names or ids.

@@ -7,8 +7,9 @@ from msgspec import Struct
 from byway.client.calls import exchange, on_every_node
 from byway.client.connection import Connection
 from byway.files.home import Home
+from byway.protocol.operating import PeerReport
 from byway.protocol.queries import Listing, ListTasks, TaskReport
-from byway.protocol.requests import Ask, PeerReport
+from byway.protocol.requests import Ask
 from byway.protocol.text import format_duration
 
 LISTED_DEFAULT = 1000

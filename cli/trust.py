@@ -73,7 +73,7 @@ def init(options: argparse.Namespace) -> int:
 
 def invite(options: argparse.Namespace) -> int:
     from byway.client.calls import call
-    from byway.protocol.requests import Invitation, Invite
+    from byway.protocol.operating import Invitation, Invite
 
     home = find_home()
     if not (home.via or home.in_cluster):
@@ -104,20 +104,20 @@ def join(options: argparse.Namespace) -> int:
 
 def revoke(options: argparse.Namespace) -> int:
     from byway.client.calls import call
-    from byway.protocol import requests
+    from byway.protocol import operating
 
-    why, most = printable(options.why), requests.WHY_REVOKED_CHARS_MAX
+    why, most = printable(options.why), operating.WHY_REVOKED_CHARS_MAX
     if len(why) > most:
         raise BywayError(f"--why is over the limit of {most} characters", "shorten it")
     home = find_home()
-    found = call(home, requests.Identify(printable(options.node)), requests.Identified)
-    revocation = requests.Revocation(found.node, found.name, why, signature=b"")
+    found = call(home, operating.Identify(printable(options.node)), operating.Identified)
+    revocation = operating.Revocation(found.node, found.name, why, signature=b"")
     if options.authority:
         from byway.peers.revocations import sign_revocation
 
         key = _read_authority(options.authority, found.cluster)
         revocation = sign_revocation(key, found.node, found.name, why)
-    expelled = call(home, requests.Revoke(revocation), requests.Expelled)
+    expelled = call(home, operating.Revoke(revocation), operating.Expelled)
     done = "was already revoked" if expelled.already else "is revoked"
     remark(f"{found.name or 'node'} ({short(found.node)}) {done}")
     if expelled.away:

@@ -9,17 +9,9 @@ from byway.files.home import Home
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.ids import ID_CHARS
+from byway.protocol.operating import PeerReport, Peers, Roster
 from byway.protocol.queries import Failure, Find, Match, Matches
-from byway.protocol.requests import (
-    Ask,
-    ClientRequest,
-    Last,
-    Located,
-    PeerReport,
-    Peers,
-    Reply,
-    Roster,
-)
+from byway.protocol.requests import Ask, ClientRequest, Last, Located, Reply
 
 T = TypeVar("T")
 NODES_AT_ONCE_MAX = 32

@@ -21,7 +21,7 @@ from byway.peers.roster import Roster
 from byway.peers.survey import Outlook, Survey
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import PORT_DEFAULT
-from byway.protocol.requests import Finding
+from byway.protocol.operating import Finding
 from byway.protocol.text import format_size
 
 if TYPE_CHECKING:

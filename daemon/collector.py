@@ -30,9 +30,9 @@ from byway.journal.inventory import Inventory, Run
 from byway.journal.writer import CannotWrite, Journal
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
-from byway.protocol.queries import Activities, Activity, Collect, Collection
 from byway.protocol.records import Row, Shelf
 from byway.protocol.text import format_size
+from byway.protocol.upkeep import Activities, Activity, Collect, Collection
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from byway.daemon.workspace import grants_path
 from byway.files.blobs import Blobs
 from byway.files.home import Home
 from byway.files.trees import entries_under, pages_of
-from byway.protocol import queries, requests
+from byway.protocol import operating, queries, requests
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.requests import Ask, ClientRequest, Reply
 from byway.protocol.tasks import Data, Task
@@ -34,7 +34,7 @@ def is_allowed(request: ClientRequest, task: Task, keeper: str, grants: Grants) 
             | requests.Listen()
             | requests.Save()
             | requests.Whereabouts()
-            | requests.Peers()
+            | operating.Peers()
             | requests.Lacking()
             | requests.Deposit()
             | requests.Upload()

@@ -13,27 +13,25 @@ from byway.daemon.server import Client
 from byway.daemon.settings import Settings
 from byway.files.home import Home
 from byway.protocol.errors import BywayError
-from byway.protocol.queries import Done
-from byway.protocol.readable import timestamp
-from byway.protocol.requests import (
+from byway.protocol.operating import (
     Drain,
     Examine,
     Findings,
     Identify,
     Invitation,
     Invite,
-    Last,
-    Located,
     NodeReport,
     PeerReport,
     Peers,
     Reload,
-    Reply,
     Revoke,
     Roster,
     Shutdown,
     Status,
 )
+from byway.protocol.queries import Done
+from byway.protocol.readable import timestamp
+from byway.protocol.requests import Last, Located, Reply
 
 
 class Office:

@@ -16,7 +16,7 @@ from byway.files.blobs import Blobs
 from byway.files.home import Home
 from byway.files.secrets import Secrets
 from byway.journal.reader import Reader
-from byway.protocol import queries
+from byway.protocol import queries, upkeep
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
@@ -104,13 +104,13 @@ class Reads:
                 return await self._transfers.recheck(query.data)
             case queries.Pull():
                 return await self._pull(query)
-            case queries.ReadActivity():
+            case upkeep.ReadActivity():
                 return await self._collector.activities(query.runs)
-            case queries.Reconcile():
+            case upkeep.Reconcile():
                 return await self._reconciler.reconcile(query.run)
-            case queries.Compare():
+            case upkeep.Compare():
                 return compare(self._context, query)
-            case queries.Collect():
+            case upkeep.Collect():
                 return await self._collector.collect(query)
 
     def _refuse_collected(self, run: str) -> None:

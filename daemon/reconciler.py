@@ -29,9 +29,10 @@ from byway.files.home import Home
 from byway.journal.reader import Reader
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import attempt_id
-from byway.protocol.queries import Belief, Compare, Comparison, Done
+from byway.protocol.queries import Done
 from byway.protocol.records import Discrepancy
 from byway.protocol.tasks import State
+from byway.protocol.upkeep import Belief, Compare, Comparison
 
 INTERVAL_SECONDS = 120.0
 INTERVAL_SECONDS_MAX = 3600.0

@@ -18,9 +18,9 @@ from byway.files.blobs import Blobs, size_of
 from byway.files.home import Home
 from byway.journal.inventory import Inventory, Run
 from byway.protocol.errors import BywayError
-from byway.protocol.queries import RUNS_ASKED_MAX, Activities, Activity, ReadActivity
 from byway.protocol.records import Shelf
 from byway.protocol.tasks import Data
+from byway.protocol.upkeep import RUNS_ASKED_MAX, Activities, Activity, ReadActivity
 
 ANSWER_SECONDS = 60.0  # A slower peer counts as away.
 HISTORY_QUIET_SECONDS = 86400.0  # A folder's checkpoints may be the only copy of undone work.

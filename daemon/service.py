@@ -29,7 +29,6 @@ from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.messages import Admit, Allow, Heard, Noted, Recall, Refuse
 from byway.protocol.queries import (
     Chunk,
-    Collect,
     Cursor,
     Done,
     Match,
@@ -42,6 +41,7 @@ from byway.protocol.queries import (
 )
 from byway.protocol.requests import Cancelling, ClientRequest, Located, Reply, Setting
 from byway.protocol.tasks import Data
+from byway.protocol.upkeep import Collect
 from byway.protocol.validation import check_spec
 
 T = TypeVar("T")

@@ -19,9 +19,10 @@ from byway.graph.pile import split_id
 from byway.journal.reader import Reader
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError
+from byway.protocol.operating import PeerReport
 from byway.protocol.queries import Match, Page, ReadRecords
 from byway.protocol.records import Record, Shelf
-from byway.protocol.requests import Ask, PeerReport
+from byway.protocol.requests import Ask
 
 if TYPE_CHECKING:
     from byway.graph.distant import DistantReader

@@ -24,8 +24,9 @@ from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import ID_CHARS, resumed_id
 from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.operating import Peers, Roster
 from byway.protocol.queries import Done, Find, Match, Matches, Pull
-from byway.protocol.requests import Ask, Delegate, Located, Peers, Roster, Sow
+from byway.protocol.requests import Ask, Delegate, Located, Sow
 from byway.protocol.tasks import Seed, Task
 
 

@@ -12,7 +12,7 @@ from byway.peers.survey import Sighting, Survey
 from byway.peers.tunnels import is_tunnel
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.ids import short
-from byway.protocol.requests import Finding
+from byway.protocol.operating import Finding
 from byway.protocol.text import format_duration
 from byway.protocol.versions import RELEASE
 

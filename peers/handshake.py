@@ -25,7 +25,7 @@ from byway.peers.wire import (
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import Malformed
 from byway.protocol.limits import FRAME_BYTES_MAX
-from byway.protocol.requests import Revocation
+from byway.protocol.operating import Revocation
 from byway.protocol.tasks import Member
 from byway.protocol.versions import PROTOCOL, PROTOCOL_OLDEST, RELEASE
 

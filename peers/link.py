@@ -29,8 +29,8 @@ from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.frames import frame
 from byway.protocol.limits import FRAME_BYTES_MAX
+from byway.protocol.operating import Revocation
 from byway.protocol.queries import Answer, Failure, Query
-from byway.protocol.requests import Revocation
 from byway.protocol.traffic import Traffic
 
 TICK_SECONDS = 0.5

@@ -20,7 +20,7 @@ from byway.peers.probes import answer_probe
 from byway.peers.revocations import Revocations
 from byway.peers.wire import Hello
 from byway.protocol.errors import BywayError, Unreachable
-from byway.protocol.requests import Revocation
+from byway.protocol.operating import Revocation
 
 log = logging.getLogger(__name__)
 

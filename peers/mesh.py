@@ -32,8 +32,8 @@ from byway.peers.wire import ADDRESSES_MAX, Choice, Expulsions, Hello
 from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.ids import short
+from byway.protocol.operating import PeerReport, Revocation
 from byway.protocol.queries import Answer, Failure, Query
-from byway.protocol.requests import PeerReport, Revocation
 from byway.protocol.tasks import Member
 from byway.protocol.text import printable
 from byway.protocol.traffic import Traffic

@@ -15,7 +15,7 @@ from byway.peers.identity import Identity
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed
 from byway.protocol.ids import short
-from byway.protocol.requests import Revocation
+from byway.protocol.operating import Revocation
 
 REVOCATIONS_MAX = 4096  # All must fit one frame. At the limit, `revoke` refuses.
 

@@ -7,7 +7,7 @@ from byway.peers.mesh import Mesh
 from byway.peers.revocations import REVOCATIONS_MAX, sign_revocation
 from byway.protocol.errors import BywayError, Malformed
 from byway.protocol.ids import ID_CHARS, is_called, short
-from byway.protocol.requests import Expelled, Identified, Revoke
+from byway.protocol.operating import Expelled, Identified, Revoke
 from byway.protocol.tasks import Member
 from byway.protocol.text import clip
 

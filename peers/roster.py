@@ -13,7 +13,7 @@ from byway.files.config import PORT_MAX
 from byway.files.home import Home, write_durably
 from byway.peers.wire import NODES_MAX, Addresses
 from byway.protocol.codec import Plain
-from byway.protocol.requests import PeerReport
+from byway.protocol.operating import PeerReport
 from byway.protocol.tasks import Member
 
 SUSPECT_TICKS = 20  # From the end of a link until its node counts as dead.

@@ -20,7 +20,7 @@ from byway.peers.revocations import Revocations
 from byway.peers.tunnels import is_tunnel, through
 from byway.peers.wire import ADDRESSES_MAX, NODES_MAX, Hello
 from byway.protocol.ids import short
-from byway.protocol.requests import PeerReport
+from byway.protocol.operating import PeerReport
 from byway.protocol.tasks import Member
 
 LISTEN_SECONDS_MAX = 6.0  # For those that should be heard. mDNS asks three times within this.

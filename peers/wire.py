@@ -11,8 +11,8 @@ from msgspec import Meta
 
 from byway.protocol.codec import Decoder, Plain, Tagged
 from byway.protocol.errors import Malformed
+from byway.protocol.operating import Revocation
 from byway.protocol.queries import Answer, Failure, Query
-from byway.protocol.requests import Revocation
 from byway.protocol.tasks import Count, Id, Member, Text
 from byway.protocol.text import clip
 from byway.protocol.traffic import Traffic

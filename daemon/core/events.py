@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from byway.protocol.messages import Answering
 from byway.protocol.policy import Policy
-from byway.protocol.queries import Belief
 from byway.protocol.records import Discrepancy, Record, Row
 from byway.protocol.requests import (
     Cancel,
@@ -25,6 +24,7 @@ from byway.protocol.requests import (
 )
 from byway.protocol.tasks import Member, Outcome, Task
 from byway.protocol.traffic import Traffic
+from byway.protocol.upkeep import Belief
 
 DiskState = Literal["ok", "low", "full"]
 Journalled = Delegate | Keep | Sow | Supply | Speak | Listen | Save | Dissolve | Judge | Meter

@@ -11,8 +11,8 @@ from byway.daemon.core.owner import Owner
 from byway.daemon.core.rows import Phase
 from byway.protocol.ids import attempt_id, content_digest
 from byway.protocol.messages import Supersede
-from byway.protocol.queries import Belief, Compare, Comparison
 from byway.protocol.records import Discrepancy
+from byway.protocol.upkeep import Belief, Compare, Comparison
 
 BELIEFS_MAX = 10_000  # Compared with one peer at a time. The oldest go first.
 

@@ -8,8 +8,8 @@ import pytest
 
 from byway.cli.board import cells, draw
 from byway.cli.survey import Survey
+from byway.protocol.operating import PeerReport
 from byway.protocol.queries import TaskReport
-from byway.protocol.requests import PeerReport
 from byway.protocol.tasks import State
 from lab import wait_until
 

@@ -31,7 +31,7 @@ def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(BywayError, match="needs an extra") as raised:
         Embedder()
-    assert "byway[similar]" in raised.value.hint
+    assert ".[similar]" in raised.value.hint
 
 
 @pytest.mark.heavy

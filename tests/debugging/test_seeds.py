@@ -10,7 +10,7 @@ from byway.graph.diff import diff
 from byway.graph.drift import drift
 from byway.graph.failures import failures, troubled
 from byway.graph.why import why
-from byway.protocol.queries import Compare
+from byway.protocol.upkeep import Compare
 
 MOMENTS = (1.3, 3.1, 5.2)
 
