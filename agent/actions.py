@@ -13,6 +13,7 @@ from byway.agents.folder import Folder
 from byway.agents.node import Node
 from byway.agents.stops import ToolError
 from byway.client import bus
+from byway.protocol.cells import AGENT_JOB
 from byway.protocol.facts import facts_of
 from byway.protocol.ids import short
 from byway.protocol.limits import COMMAND_BYTES_MAX
@@ -29,6 +30,7 @@ class Result(Struct):
     failed: bool = False
     kept: dict[str, bytes] = {}  # Files for $TMPDIR, which a replay writes again.
     delegated: bool = False
+    unfinished: bool = False  # One of its jobs did not succeed.
 
 
 def clipped(text: str, name: str, kept: dict[str, bytes], chars_max: int) -> str:
@@ -146,14 +148,17 @@ class Actions:
 
     async def _run(self, spec: Spec, key: str, files: Data, result: Result, chars_max: int) -> str:
         """One child's report. What goes with that is added to `result`."""
-        ended = await self._children.run(replace(spec, key=f"job/{key}", patch=True), files)
+        ended = await self._children.run(replace(spec, key=AGENT_JOB + key, patch=True), files)
         result.failed &= not ended.succeeded
+        result.unfinished |= not ended.succeeded
         said = clipped((ended.stdout + ended.stderr).strip(), key, result.kept, chars_max)
         return f"{ended.fate}\n{said}{await self._patch(ended, key, result)}"
 
     async def _patch(self, ended: Ended, key: str, result: Result) -> str:
-        if (patch := await self._children.patch(ended)) is None:
-            return "\nIt changed files, but its patch is too large to pass on."
+        try:
+            patch = await self._children.patch(ended)
+        except ToolError as error:
+            return f"\nIt changed files, but {error}."
         if not patch:
             return ""
         result.kept[f"{key}.patch"] = patch

@@ -27,7 +27,13 @@ class Schema:
             schema = json.loads(text)
             kind = jsonschema.validators.validator_for(schema)
             kind.check_schema(schema)
-        except (ValueError, TypeError, jsonschema.SchemaError) as error:
+        except (
+            ValueError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            jsonschema.SchemaError,
+        ) as error:
             problem = clip(str(getattr(error, "message", error)), 200)
             raise Stopped(f"its --schema is not a JSON Schema: {problem}") from None
         self._validator = kind(schema, registry=Registry())  # So that no `$ref` is fetched.

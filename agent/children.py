@@ -1,6 +1,7 @@
 """Delegating from an agent or a workflow. A child's key makes a replay find it again."""
 
 import os
+import shutil
 import tempfile
 
 import msgspec
@@ -17,6 +18,7 @@ from byway.files.trees import read_entries
 from byway.protocol.agents import Agent
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
+from byway.protocol.limits import TOOL_NAMES
 from byway.protocol.queries import End, Failure
 from byway.protocol.tasks import Data, Outcome, Spec, State
 from byway.protocol.trees import Kind
@@ -59,6 +61,10 @@ class Children:
     def agent(
         self, prompt: str, tools: list[str] | None = None, schema: str = "", model: str = ""
     ) -> Spec:
+        if not prompt.strip():
+            raise ToolError("An agent needs a prompt.")
+        if unknown := [name for name in tools or () if name not in TOOL_NAMES]:
+            raise ToolError(f"There is no tool {unknown[0]!r}. Use {', '.join(TOOL_NAMES)}.")
         agent = Agent(model=model or self._model, schema=schema)
         return Spec([prompt.encode(errors="replace")], agent=agent, tools=tools)
 
@@ -69,7 +75,7 @@ class Children:
     def command(self, script: str) -> Spec:
         if (tools := self._node.brief.task.spec.tools) is not None and "shell" not in tools:
             raise ToolError("With no shell among the tools, no command can be delegated either.")
-        return Spec([b"sh", b"-c", script.encode(errors="replace")])
+        return Spec([b"sh", b"-c", script.encode(errors="replace")], shell=True)
 
     async def run(self, spec: Spec, files: Data | None = None) -> Ended:
         """`files` replace those that we were sent."""
@@ -105,14 +111,23 @@ class Children:
 
         return bool(ended.outcome.changes.blob) and await self._node.use(look)
 
-    async def patch(self, ended: Ended) -> bytes | None:
-        """Empty if it changed nothing. None if the patch is too large."""
+    async def patch(self, ended: Ended) -> bytes:
+        """Empty if it changed nothing."""
 
-        def make(session: Session) -> bytes | None:
+        def make(session: Session) -> bytes:
             with tempfile.TemporaryDirectory() as folder:
                 source = RemoteBlobs(session, self._node.brief.task.owner)
                 write_patch(ended.outcome.changes, source, path := f"{folder}/patch", folder)
+                if os.path.getsize(path) > PATCH_BYTES_MAX:
+                    raise ToolError("its patch is too large to pass on")
                 with open(path, "rb") as file:
-                    return file.read() if os.path.getsize(path) <= PATCH_BYTES_MAX else None
+                    return file.read()
 
-        return await self._node.use(make) if ended.outcome.changes.blob else b""
+        if not await self.changed_files(ended):
+            return b""
+        if not shutil.which("git"):
+            raise ToolError(f"a patch needs git, which {self._node.brief.node_name} does not have")
+        try:
+            return await self._node.use(make)
+        except BywayError as error:
+            raise ToolError(f"its patch cannot be made: {error.message}") from None

@@ -67,10 +67,10 @@ class Conversation:
             self._counted = (len(self._history), reply.usage.tokens)
             if reply.stop_reason == "tool_use":
                 await self._use_tools(turn, [b for b in blocks if b["type"] == "tool_use"])
-            elif (
-                reply.stop_reason in FINISHING and (answer := self._accept(reply.text)) is not None
-            ):
-                return answer
+            elif reply.stop_reason in FINISHING and (answer := self._accept(reply.text)):
+                if not (why := await self._rejection(turn)):
+                    return answer
+                self._history.append(_from_user(prompts.REJECTED.format(why=why)))
         raise Stopped(f"it has not answered after {TURNS_MAX} turns", "give it a smaller job")
 
     async def _reply(self, turn: int) -> Reply:
@@ -85,6 +85,7 @@ class Conversation:
         calls = any(block["type"] == "tool_use" for block in reply.blocks)
         whole = reply.stop_reason in FINISHING + GOING_ON
         if whole and (reply.summary or calls == (reply.stop_reason == "tool_use")):
+            await self._toolbox.record_seen()
             await self._node.remember(key, reply)
             await self._purse.settle(reply.claim, reply.usage)
             return reply
@@ -94,6 +95,18 @@ class Conversation:
             raise self._purse.exhausted()
         unknown = f"the model stopped with {reply.stop_reason!r}{' amid tool calls' * calls}"
         raise Stopped(BAD_ENDS.get(reply.stop_reason, unknown), "`byway resume` asks it again")
+
+    async def _rejection(self, turn: int) -> str:
+        """What a policy's checker said against the answer of this turn, in an earlier attempt."""
+        key = f"agent/rejected/{turn}"
+        if not self._replaying:
+            return ""
+        if known := await self._node.recall(key, str):
+            return known[0]
+        why = self._node.brief.task.spec.env.get("BYWAY_REJECTED", b"").decode(errors="replace")
+        if why:
+            await self._node.remember(key, why)
+        return why
 
     async def _ask(self) -> Reply:
         can_compact = len(self._history) > 2

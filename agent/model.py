@@ -70,8 +70,12 @@ class Oracle:
         self.model = model = brief.model
         self._purse = purse
         self._transcript = transcript
+        key = brief.key.decode(errors="replace").strip()
+        if not (key.isascii() and key.isprintable()):
+            hint = f"set {model.secret or 'ANTHROPIC_API_KEY'} again, to the key alone"
+            raise Stopped("the model's key is not one line of ASCII", hint)
         self._client = anthropic.AsyncAnthropic(
-            api_key=brief.key.decode(errors="replace").strip() or "none",
+            api_key=key or "none",
             base_url=model.base_url,
             max_retries=0,
             timeout=httpx2.Timeout(SILENCE_SECONDS_MAX, connect=15),
@@ -99,7 +103,8 @@ class Oracle:
                 await self._purse.settle(key, seen[0])
                 raise
             else:
-                content = json.dumps(json.loads(message.to_json())["content"])
+                blocks = json.dumps(message.to_dict()["content"], ensure_ascii=False)
+                content = blocks.encode(errors="replace").decode()  # JSON may hold surrogates.
                 shortened = room < self.model.max_output
                 return Reply(content, str(message.stop_reason), seen[0], key, shortened)
         raise AssertionError("the last try either returns or raises")

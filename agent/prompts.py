@@ -67,9 +67,16 @@ BAD_ANSWER = (
     "Your answer does not fit the schema: {problem}\nGive it again, as JSON and nothing else."
 )
 NO_ANSWER = "Your reply was empty. Give your answer now."
-CUT_OFF = """\
-This call was cut off by a crash, and was not run again. Your files are as they were before it, \
-less any that git ignores, but it may have had effects elsewhere. Check before you repeat it."""
+REJECTED = "A check rejected your answer: {why}\nPut that right, and answer again."
+_CUT_OFF = """\
+This call was cut off by a crash, and was not run again. {files}, and it may have had effects \
+elsewhere. Check before you repeat it."""
+
+
+def cut_off(brief: Brief) -> str:
+    if brief.task.spec.cwd:
+        return _CUT_OFF.format(files="Your files are as it left them")
+    return _CUT_OFF.format(files="Your files are as they were before it, less any that git ignores")
 
 
 def system_prompt(brief: Brief, tools: list[str]) -> str:

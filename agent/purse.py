@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from byway.agents.node import Node
 from byway.agents.stops import Stopped
+from byway.agents.transcript import Transcript
 from byway.client.session import new_nonce
 from byway.protocol.agents import Budget, Claim, Usage
 from byway.protocol.ids import short
@@ -21,18 +22,22 @@ def describe(budget: Budget) -> str:
 
 
 class Purse:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, transcript: Transcript) -> None:
         self._node = node
+        self._transcript = transcript
         self._budgets = node.brief.task.budgets
+        self._run = f"{node.brief.task.run}/"  # The start of its claims' keys.
         self._claims = 0
-        self.used = Usage()  # By this task.
+        self._open = ""  # The claim whose call may be under way.
+        self.used = Usage()  # By this task, in this run.
 
     async def claim(self, claim: Claim) -> tuple[str, int]:
         """The claim's key, and the length of reply that every budget has room for."""
         pause = WAIT_SECONDS_FIRST
         while True:
             self._claims += 1
-            key, narrowed = f"{self._node.brief.attempt}/{self._claims}", claim
+            self._open = key = f"{self._run}{self._node.brief.attempt}/{self._claims}"
+            narrowed = claim
             for level in reversed(range(len(self._budgets))):
                 allow = await self._node.ask(Meter(new_nonce(), level, key, narrowed), Allow)
                 if not allow.output_tokens:
@@ -41,17 +46,27 @@ class Purse:
                 narrowed = replace(claim, most=allow.output_tokens)
             else:
                 return key, narrowed.most
+            self._open = ""
             if not allow.later:
-                raise self.exhausted(self._budgets[level])
+                raise self.exhausted(self._budgets[level], claim.at(claim.least))
+            if pause == WAIT_SECONDS_FIRST:
+                self._transcript.note("waiting: other agents' calls hold the rest of the budget")
             await trio.sleep(pause)
             pause = min(2 * pause, WAIT_SECONDS_MAX)
 
     async def settle(self, key: str, usage: Usage) -> None:
-        """Safe to repeat."""
-        self.used += usage
-        await self._tell(key, usage)
+        """Safe to repeat in a replay. What a resumed run takes over was paid for by the old one."""
+        if key.startswith(self._run):
+            self.used += usage
+            await self._tell(key, usage)
+        self._open = ""
 
-    async def _tell(self, key: str, usage: Usage, above: int = 0) -> None:
+    async def forfeit(self) -> None:
+        """Count a call that was cut off at its whole claim, so that no agent waits for it."""
+        if self._open:
+            await self._tell(self._open, None)
+
+    async def _tell(self, key: str, usage: Usage | None, above: int = 0) -> None:
         for level in range(above, len(self._budgets)):
             await self._node.ask(Meter(new_nonce(), level, key, usage=usage), Allow)
 
@@ -61,10 +76,15 @@ class Purse:
             return None
         return (await self._node.ask(Meter(new_nonce(), len(self._budgets) - 1, ""), Allow)).spent
 
-    def exhausted(self, budget: Budget | None = None) -> Stopped:
+    def exhausted(self, budget: Budget | None = None, call: Usage | None = None) -> Stopped:
         budget = budget or self._budgets[-1]
+        if call and not budget.covers(call):
+            return Stopped(
+                f"the limit of {describe(budget)} on task {short(budget.task)} is less than "
+                f"its next call alone, of about {call.tokens:,} tokens",
+                "delegate it afresh, with a higher --max-total-tokens or --max-cost",
+            )
         return Stopped(
             f"task {short(budget.task)} has reached its limit of {describe(budget)}",
-            "`byway resume` goes on from here with as much again; "
-            "or raise --max-total-tokens or --max-cost",
+            "`byway resume` goes on from here, with as much again",
         )

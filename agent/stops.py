@@ -9,3 +9,10 @@ class Stopped(BywayError):
 
 class ToolError(Exception):
     """One call failed. The model is told, and goes on."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """What was raised, out of the groups that nurseries have put around it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

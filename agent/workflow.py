@@ -142,6 +142,7 @@ class Workflow:
         self._answered.set()
 
     async def _next_to_end(self, pending: list[int]) -> list[int]:
+        self._history.update(encode(sorted(pending)))  # A resumed script may number them anew.
         key = f"workflow/order/{self._history.hexdigest()[:32]}"
         if known := await self._node.recall(key, list[int]):
             calls = known[0]
@@ -171,8 +172,12 @@ class Workflow:
         if known := await self._node.recall(key, bool):
             await self._folder.recover(known[1])
             return
-        if (content := await self._children.patch(self._patches[patch])) is None:
-            raise ToolError("the patch is too large")
+        try:
+            content = await self._children.patch(self._patches[patch])
+        except ToolError as error:  # The script would take a ValueError for a conflict.
+            raise Stopped(f"a task changed files, but {error}") from None
+        if not content:
+            return
         await self._folder.write("$TMPDIR/0.patch", content)
         await self._folder.apply_patch(tools.ApplyPatch("0"))
         await self._node.remember(key, True, await self._folder.record())

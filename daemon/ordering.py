@@ -20,13 +20,14 @@ from byway.protocol.briefs import Brief
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import attempt_id, content_digest
-from byway.protocol.limits import OUTPUT_BYTES_DEFAULT, SECRET_BYTES_MIN
+from byway.protocol.limits import OUTPUT_BYTES_DEFAULT
 from byway.protocol.masking import SECRETS_VARIABLE
 from byway.protocol.tasks import Member, Spec
 from byway.protocol.text import format_duration
 from byway.protocol.tracing import traceparent
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+KEY_BYTES_MIN = 12  # A shorter ANTHROPIC_API_KEY is a word like "local", which must not be masked.
 SETUP_MODULE = "byway.daemon.setup"
 
 
@@ -93,7 +94,10 @@ class Ordering:
             sandbox.check_writable(self._home, folder)
         prepared = [self._spaces.prepared_folder(spec, attempt)] if spec.setup else []
         if spec.agent:  # For each of its commands. Its own process has to reach the model.
-            return confine(folder, readable=prepared, socket=False, linger=False)
+            try:
+                return confine(folder, readable=prepared, socket=False, linger=False)
+            except BywayError as error:
+                raise BywayError(error.message, f"{error.hint}; or give --no-sandbox") from None
         if not code_folder:
             return confine(folder, readable=prepared)
         readable, value = [*prepared, code_folder], value_path(self._home, attempt)
@@ -144,7 +148,8 @@ class Ordering:
         if spec.agent:
             brief = self._brief(start)
             order["brief"] = encode(brief)
-            order["masks"] += [brief.key] * (len(brief.key) >= SECRET_BYTES_MIN)
+            is_secret = brief.model and (brief.model.secret or len(brief.key) >= KEY_BYTES_MIN)
+            order["masks"] += [brief.key] if is_secret else []
         return order
 
     def _brief(self, start: Start) -> Brief:
@@ -158,6 +163,7 @@ class Ordering:
             home=self._home.path,
             node=self._me.id,
             node_name=self._me.name,
+            path=b":".join(one for one in self._base[b"PATH"].split(b":") if one.startswith(b"/")),
             model=model,
             key=key,
             confine=self._sandbox(task.spec, attempt),

@@ -64,13 +64,15 @@ def with_ending(outcome: Outcome, value: Data, blobs: Blobs) -> Outcome:
     try:
         ending = Decoder[Ending](Ending)(blobs.read(value, 0))
     except Malformed:
-        killed = outcome.state is State.FAILED and outcome.reason.startswith("killed by signal")
-        if killed or outcome.state is State.SUCCEEDED:
-            reason = outcome.reason or "it ended without a word"
-            return replace(outcome, state=State.LOST, reason=reason, hint=LOST_HINT, error="")
-        return replace(outcome, error="")
-    reason = outcome.reason or ending.reason
-    return replace(outcome, reason=reason, hint=ending.hint, error="", usage=ending.usage)
+        ending = None
+    killed = outcome.state is State.FAILED and outcome.reason.startswith("killed by signal")
+    if killed or (outcome.state is State.SUCCEEDED and not ending):
+        reason = outcome.reason or "it ended without a word"
+        return replace(outcome, state=State.LOST, reason=reason, hint=LOST_HINT, error="")
+    ending = ending or Ending()
+    if outcome.state is State.FAILED and not outcome.reason:
+        outcome = replace(outcome, reason=ending.reason, hint=ending.hint)
+    return replace(outcome, error="", usage=ending.usage)
 
 
 def _telling_line(stderr: Data, blobs: Blobs) -> str:

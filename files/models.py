@@ -16,6 +16,7 @@ DEFAULT_NAME = "default"
 DEFAULT_ID = "claude-sonnet-5-6"
 KEY_VARIABLE, URL_VARIABLE = "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
 CONTEXT_TOKENS_MIN = 2048
+_KEY_HINT = 'keep the key with `byway secret set NAME`, and write secret = "NAME"'
 
 
 def read_models(tables: object) -> dict[str, Model]:
@@ -31,8 +32,7 @@ def read_models(tables: object) -> dict[str, Model]:
 def _model(name: str, table: dict[str, object]) -> Model:
     for key in table:
         if key in ("key", "api_key"):
-            hint = 'keep it with `byway secret set NAME`, and write secret = "NAME"'
-            raise BywayError(f"{name}: a key does not belong in this file", hint)
+            raise BywayError(f"{name}: a key does not belong in this file", _KEY_HINT)
         if key not in Model.__struct_fields__:
             raise BywayError(
                 f"{name}: unknown key {key!r}; {suggestion(key, Model.__struct_fields__)}"
@@ -40,11 +40,15 @@ def _model(name: str, table: dict[str, object]) -> Model:
     try:
         model = msgspec.convert({"id": name, **table}, Model, strict=False)
         url = urlsplit(model.base_url.strip())
+        reachable = bool(url.hostname) and url.port != 0 and " " not in url.netloc
     except (msgspec.ValidationError, ValueError) as error:
         raise BywayError(f"{name}: {error}") from None
     prices = [getattr(model, key) for key in table if key.endswith("_price")]
     faults = {
         "base_url must start with http:// or https://": url.scheme not in ("http", "https"),
+        "base_url must name a host": not reachable,
+        "base_url must hold no user, password or query": "@" in url.netloc or bool(url.query),
+        "its id is empty": not model.id.strip(),
         "a price must be from 0 to a million": not all(0 <= price <= 1e6 for price in prices),
         "give both input_price and output_price": bool(prices) and not model.priced,
         f"context must be at least {CONTEXT_TOKENS_MIN}": model.context < CONTEXT_TOKENS_MIN,
@@ -53,9 +57,17 @@ def _model(name: str, table: dict[str, object]) -> Model:
     }
     if fault := next((fault for fault, found in faults.items() if found), None):
         raise BywayError(f"{name}: {fault}")
-    if model.secret:
-        check_secret_name(model.secret)
-    return replace(model, base_url=url.geturl().rstrip("/").removesuffix("/v1"))
+    try:
+        if model.secret:
+            check_secret_name(model.secret)
+    except BywayError:  # It may be the key itself, which must not be repeated in a log.
+        raise BywayError(f"{name}: secret takes a name, such as MODEL_KEY", _KEY_HINT) from None
+    return replace(model, base_url=_base(url.geturl()))
+
+
+def _base(url: str) -> str:
+    """The SDK adds the rest of the path."""
+    return url.rstrip("/").removesuffix("/v1/messages").removesuffix("/v1")
 
 
 def served(models: dict[str, Model]) -> list[Served]:
@@ -71,7 +83,7 @@ def choose(
     """A model and its key."""
     if not models:
         url = os.environ.get(URL_VARIABLE) or Model("").base_url
-        return Model(wanted or DEFAULT_ID, url), os.environb.get(KEY_VARIABLE.encode(), b"")
+        return Model(wanted or DEFAULT_ID, _base(url)), os.environb.get(KEY_VARIABLE.encode(), b"")
     for name, model in models.items():
         has_key = not model.secret or model.secret in secrets.names()
         if wanted in ("", name, model.id) and has_key and (model.priced or not priced):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from byway.graph.model import Graph
 from byway.graph.remains import Part, Remains
 from byway.graph.speeches import Path, bus_seeds
-from byway.protocol.cells import STEP_DONE
+from byway.protocol.cells import AGENT_JOB, AGENT_RESULT, FACT, STEP_DONE
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import path_id, resumed_id, short
 from byway.protocol.tasks import Data, Seed, Spec, State
@@ -84,6 +84,7 @@ def plan_resume(
     remains = Remains(graph, root, here, now)
     runs = [graph.run, *earlier, *filter(None, [root.resumes])]
     targets = {_find_target(remains, runs, text) for text in redo}
+    _check_redoable(remains, targets)
     reruns = _reruns(remains, targets)
     subtrees, steps = _undone(remains)
     subtrees |= targets | {path for path, part in remains.parts.items() if not part.defined}
@@ -140,6 +141,19 @@ def _find_target(remains: Remains, runs: list[str], text: str) -> Path:
     if len(found) > 1:
         raise BywayError(f"{text!r} is the start of several ids", "give more of the id")
     return found.pop()
+
+
+def _check_redoable(remains: Remains, targets: set[Path]) -> None:
+    """An agent replays what its model was told, and would never ask for such a task again."""
+    for target in sorted(targets):
+        for length, key in enumerate(target):
+            agent, call = target[:length], "-".join(key.removeprefix(AGENT_JOB).split("-")[:2])
+            if (agent, FACT + AGENT_RESULT + call) in remains.seeds and not _within(agent, targets):
+                who = short(remains.seeds[agent, FACT + AGENT_RESULT + call].origin)
+                raise BywayError(
+                    f"the agent {who} has already gone on from the result of that task",
+                    f"run the whole agent again, with --redo {who}",
+                )
 
 
 def _reruns(remains: Remains, targets: set[Path]) -> set[Path]:

@@ -61,6 +61,10 @@ class Budget(Plain):
     tokens: Count | None = None
     cost: float | None = None
 
+    def covers(self, usage: Usage) -> bool:
+        fits_tokens = self.tokens is None or usage.tokens <= self.tokens
+        return fits_tokens and (self.cost is None or (usage.cost or 0.0) <= self.cost)
+
 
 class Claim(Plain):
     """What a call of a model may use. Its reply may be cut to any length down to `least`."""

@@ -11,6 +11,7 @@ class Brief(Plain):
     home: str
     node: str
     node_name: str
+    path: bytes  # The node's own PATH, and never the task's: the agent's process is not confined.
     model: Model | None  # None for a workflow.
     key: bytes
     confine: list[str]  # The words to put before each tool's command. Empty with no sandbox.

@@ -4,11 +4,15 @@ from byway.protocol.policy import Facts, Rule
 from byway.protocol.tasks import Task
 
 ASK_SOURCE = "--ask"
+_ALSO = {"apply_patch": ["edit"]}  # As with `--tool`.
 
 
 def facts_of(task: Task) -> Facts:
     spec = task.spec
     commands = [b" ".join(spec.argv), *filter(None, [spec.setup])]
+    tools = [spec.tool, *_ALSO.get(spec.tool, [])] if spec.tool else []
+    if spec.shell:  # A rule sees the same text whether it is run on the spot or delegated.
+        commands, tools = commands + spec.argv[-1:], ["shell"]
     return {
         "command": [command.decode(errors="backslashreplace") for command in commands],
         "kind": [spec.kind],
@@ -16,7 +20,7 @@ def facts_of(task: Task) -> Facts:
         "user": [task.user],
         "from": task.origins,
         "secret": spec.secrets,
-        "tool": [spec.tool] if spec.tool else [],
+        "tool": tools,
     }
 
 

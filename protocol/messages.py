@@ -209,7 +209,10 @@ class Decide(About, kw_only=True):
 
 
 class Spend(About, kw_only=True):
-    """To the node that keeps a budget: make the claim with this key, or settle it for `usage`."""
+    """To the node that keeps a budget: make the claim with this key, or settle it for `usage`.
+
+    With neither, the claim is settled for all that it holds.
+    """
 
     nonce: Id
     budget: Budget

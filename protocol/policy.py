@@ -45,7 +45,8 @@ class Rule(Plain):
         return " ".join([self.then, *self.check, f"if {tests}" if tests else "always"])
 
     def matches(self, facts: Facts) -> bool:
-        if facts.get("tool") and not self._is_about_tools:
+        is_call = facts.get("tool") and "command" not in facts.get("kind", ())
+        if is_call and not self._is_about_tools:
             return False  # Or a gate on an agent's name would stop each of its steps.
         return all(
             any(_fits(value, globs) for value in facts.get(fact, ()))

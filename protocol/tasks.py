@@ -110,6 +110,7 @@ class Spec(Plain):
     policies: Annotated[list[Policy], Meta(max_length=POLICIES_MAX)] = []  # Its parent's first.
     ask: Annotated[str, Meta(max_length=limits.WHY_CHARS_MAX)] = ""
     tool: Text = ""  # It only asks leave for an agent's call of this tool, which `argv` describes.
+    shell: bool = False  # An agent's or a workflow's command, so rules on the tool `shell` hold.
 
     @property
     def blobs(self) -> list[Data]:

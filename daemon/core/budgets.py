@@ -27,8 +27,8 @@ class Budgets:
                 ledger.spent += ledger.open.pop(other).usage
         was_open = ledger.open.pop(key, None)
         allow = Allow(run=spend.run, task=spend.task, nonce=spend.nonce)
-        if spend.usage and was_open:
-            ledger.spent += spend.usage
+        if was_open and not spend.claim:
+            ledger.spent += spend.usage or was_open.usage
         elif claim := spend.claim:
             held_now = sum((held.usage for held in ledger.open.values()), ledger.spent)
             if granted := _room(spend.budget, held_now, claim):

@@ -88,6 +88,14 @@ def test_a_lasting_fault_fails_at_once_and_resume_goes_on_from_there(model, ash,
     assert ash.byway("resume", "last").stdout == b"1\tkept\n"
 
 
+def test_a_key_that_no_header_can_hold_fails_at_once(model, ash):
+    ash.byway("secret", "set", "MODEL_KEY", input=f"{KEY}\n# from the console".encode())
+    try:
+        assert b"not one line" in ash.delegate("--agent", "go", check=False).stderr
+    finally:
+        ash.byway("secret", "set", "MODEL_KEY", input=KEY.encode())
+
+
 def test_one_agents_rate_limit_holds_back_the_others_on_its_node(model, ash):
     model.script = lambda request: Failure(429, "rate_limit_error", headers={"retry-after": "500"})
     try:

@@ -50,12 +50,16 @@ def test_with_no_config_the_daemons_environment_names_the_model(isolated, host, 
         ("a = {input_price = -1, output_price = 1}", "from 0"),
         ("a = {input_price = nan, output_price = 1}", "from 0"),
         ("a.context = 10", "at least"),
-        ('a.secret = "sk-ant-123"', "cannot name a secret"),
+        ('a.secret = "sk-ant-123"', "secret takes a name"),
+        ('a.base_url = "http://"', "name a host"),
+        ('a.base_url = "http://x:80a"', "Port"),
+        ('a.base_url = "http://me:word@x"', "no user, password"),
     ],
 )
 def test_a_bad_model_is_refused_with_the_cause(text, complaint):
-    with pytest.raises(BywayError, match=complaint):
+    with pytest.raises(BywayError, match=complaint) as refusal:
         read_models(tomllib.loads(text))
+    assert "sk-" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

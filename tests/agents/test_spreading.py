@@ -156,3 +156,20 @@ def test_a_killed_agent_asks_again_only_for_the_reply_that_it_was_awaiting(three
     assert root.communicate()[0] == b"1\tkept\n"
     assert [request.turn for request in server.requests] == [0, 1, 1, 2]
     assert server.requests[-1].failed == [False, False]
+
+
+def test_with_retries_an_agent_moves_off_a_host_that_stays_dead(three):
+    (ash, birch, cedar), server, shared = three
+    server.script = turns(
+        use(call("shell", command="seq 100000 > f"), call("delegate", jobs=[{"command": "true"}])),
+        use(call("shell", command=f"echo $BYWAY_NODE > {shared}/where; sleep 999")),
+        use(call("shell", command="wc -l f")),
+        lambda request: request.results[0],
+    )
+    ash.byway("drain")
+    flags = ["--retries", 1, "--lost-after", "1s", "--no-sandbox"]
+    root = ash.spawn(["delegate", *flags, "--agent", "go"])
+    where = wait_until(lambda: (shared / "where").exists() and (shared / "where").read_text())
+    {"birch": birch, "cedar": cedar}[where.strip()].power_off()  # So this test comes last.
+    assert root.communicate(timeout=60)[0] == b"Exit code 0.\n100000 f\n"
+    assert [request.turn for request in server.requests] == [0, 1, 2, 3]

@@ -97,6 +97,11 @@ def test_long_output_is_clipped_and_kept_whole_in_a_file(model, ash):
     assert middle.startswith("50001\t50000\n")
 
 
+def test_output_that_cannot_be_kept_does_not_end_the_agent(model, ash):
+    [said] = results_of(model, ash, call("shell", command="mkdir $TMPDIR/1-1.txt; seq 100000"))
+    assert said.endswith("100000\n")
+
+
 def test_undo_goes_back_to_a_checkpoint(model, ash):
     model.script = turns(
         use(call("edit", path="f", new="good"), call("checkpoint", why="it works")),
@@ -128,6 +133,13 @@ def test_tools_are_confined_and_never_see_the_key(model, ash):
     files = [path for path in ash.home.rglob("*") if path.is_file() and path != secret]
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
     assert KEY not in json.dumps([request.body for request in model.requests])
+
+
+def test_a_patch_that_holds_the_key_is_withheld_and_not_garbled(model, ash):
+    job = {"command": f"cat {ash.home}/secrets/MODEL_KEY > f"}
+    calls = call("delegate", jobs=[job]), call("apply_patch", patch="1-1-1")
+    report, applied = results_of(model, ash, *calls, flags=["--no-sandbox"])
+    assert "holds a secret" in report and applied.startswith("Nothing was applied")
 
 
 def test_tool_narrows_the_set_for_descendants_too(model, ash):
@@ -216,3 +228,24 @@ def test_a_batch_gives_each_item_an_agent(model, ash):
 def test_a_models_control_characters_do_not_reach_the_transcript(model, ash):
     model.script = turns(use(text("\x1b[2J"), call("shell", command="printf '\\033[1m'")), "ok")
     assert b"\x1b" not in ash.delegate("--agent", "go").stderr
+
+
+def test_a_rule_on_a_tool_cannot_be_got_round_by_delegating(model, ash):
+    (ash.cwd / "policy.toml").write_text(
+        '[[rule]]\ntool = "shell"\ncommand = "rm *"\nthen = "deny"\nwhy = "Nothing is removed."\n'
+        '[[rule]]\ntool = "edit"\nthen = "deny"\nwhy = "Nothing is changed."\n'
+        '[[rule]]\nname = "named"\nthen = "deny"\nwhy = "Other rules still hold."\n'
+    )
+    named = {"command": "true", "name": "named"}
+    delegated, scripted, applied = results_of(
+        model,
+        ash,
+        call("delegate", jobs=[{"command": "rm -f x"}, {"command": "touch y"}, named]),
+        call("run_workflow", script="await command('rm -f x')"),
+        call("apply_patch", patch="1-1-2"),
+        flags=["--policy", "policy.toml"],
+    )
+    assert "Nothing is removed." in delegated and "Job 2 succeeded" in delegated
+    assert "Other rules still hold." in delegated
+    assert "Nothing is removed." in scripted and "Nothing is changed." in applied
+    assert ash.json("byway", "drift", "last", check=False)["findings"] == []

@@ -80,6 +80,8 @@ def test_an_ill_typed_script_starts_no_task_and_the_model_is_told(model, ash):
         ("x = 'a' * 2**30", "MemoryError"),
         ("def f(): f()\nf()", "RecursionError"),
         ("await command('ls', gpus=-1)", "gpus"),
+        ("await agent('a', tools=['bash'])", "no tool 'bash'"),
+        ("await agent(' ')", "needs a prompt"),
         ("apply_patch('1')", "no patch"),
     ],
 )
@@ -108,6 +110,19 @@ None
     (ash.cwd / "mended").touch()
     ash.byway("resume", "last")
     assert log.read_text().split() == ["first", "second", "report", "second", "third"]
+
+
+def test_a_resumed_script_may_take_another_way_to_the_same_calls(ash):
+    script = f"""
+first = await command("test -e {ash.cwd}/mended")
+if first["ok"]:
+    apply_patch(first["patch"])
+await command("true")
+assert first["ok"]
+"""
+    assert run(ash, script, "--no-sandbox", check=False).returncode == 1
+    (ash.cwd / "mended").touch()
+    ash.byway("resume", "last", timeout=15)
 
 
 def test_a_fan_out_of_600_that_is_killed_halfway_repeats_nothing(lan):
