@@ -17,10 +17,6 @@ class Misfit(Exception):
     """The model may try again."""
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not JSON")
-
-
 class Schema:
     def __init__(self, text: str) -> None:
         try:
@@ -42,7 +38,8 @@ class Schema:
         """The same value as plain JSON."""
         fenced = _FENCED.fullmatch(answer.strip())
         try:
-            value = json.loads(fenced[1] if fenced else answer, parse_constant=_refuse)
+            value = json.loads(fenced[1] if fenced else answer)
+            plain = json.dumps(value, allow_nan=False)
             misfit = jsonschema.exceptions.best_match(self._validator.iter_errors(value))
         except (ValueError, RecursionError) as error:
             raise Misfit(f"it is not JSON ({error})") from None
@@ -50,4 +47,4 @@ class Schema:
             raise Stopped(f"its --schema refers to what it does not hold: {error}") from None
         if misfit:
             raise Misfit(clip(f"at {misfit.json_path}, {misfit.message}", 1000))
-        return json.dumps(value)
+        return plain

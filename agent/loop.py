@@ -9,7 +9,7 @@ from typing import Any
 
 from byway.agents import prompts, tools
 from byway.agents.answers import Misfit, Schema
-from byway.agents.model import Message, Oracle, Reply, TooLong
+from byway.agents.model import BYTES_PER_TOKEN, Message, Oracle, Reply, TooLong
 from byway.agents.node import Node
 from byway.agents.purse import Purse
 from byway.agents.stops import Stopped
@@ -20,7 +20,6 @@ TURNS_MAX = 500
 FRUITLESS_TURNS_MAX = 5  # In a row, in which every call failed.
 MISFITS_MAX = 3
 COMPACT_AT = 0.75  # Of the model's context.
-BYTES_PER_TOKEN = 3  # On the low side, for what the server has not counted yet.
 SUMMARY_RESULT_CHARS = 500  # Of each tool result, if the history is too long even to summarise.
 
 FINISHING = ("end_turn", "stop_sequence")

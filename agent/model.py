@@ -27,6 +27,7 @@ BACK_OFF_SECONDS_MAX = 60.0
 PAUSE_SECONDS_MAX = 600.0  # Whatever a `retry-after` says.
 CALL_SECONDS_MAX = 1200.0
 SILENCE_SECONDS_MAX = 300.0
+BYTES_PER_TOKEN = 3  # On the low side, for what the server has not counted.
 REPLY_TOKENS_LEAST = 256  # With room for less, a call is not worth making.
 CACHE_READ_FACTOR, CACHE_WRITE_FACTOR = 0.1, 1.25  # Of the input price, unless they are configured.
 TRANSIENT_STATUSES = (200, 408, 409, 429)  # 200 is that of an error in the middle of a stream.
@@ -105,6 +106,11 @@ class Oracle:
             else:
                 blocks = json.dumps(message.to_dict()["content"], ensure_ascii=False)
                 content = blocks.encode(errors="replace").decode()  # JSON may hold surrogates.
+                if not seen[0].input_tokens:  # A server that counts nothing still meets budgets.
+                    guess = anthropic.types.Usage(
+                        input_tokens=input_tokens, output_tokens=len(content) // BYTES_PER_TOKEN
+                    )
+                    seen[0] = usage_of(guess, self.model)
                 shortened = room < self.model.max_output
                 return Reply(content, str(message.stop_reason), seen[0], key, shortened)
         raise AssertionError("the last try either returns or raises")
@@ -128,7 +134,7 @@ class Oracle:
                         message = stream.current_message_snapshot
                         if event.type == "text":
                             show(event.text)
-                        elif event.type in ("message_start", "message_delta"):
+                        elif event.type in ("message_start", "message_delta") and message.usage:
                             seen[0] = usage_of(message.usage, self.model)
                         whole |= event.type == "message_stop"
         except anthropic.APIStatusError as error:
@@ -136,7 +142,7 @@ class Oracle:
         except (anthropic.APIError, httpx2.HTTPError, trio.TooSlowError) as error:
             cause = str(error.__cause__ or error) or type(error).__name__
             raise _Again(f"the call to {self.model.base_url} broke ({cause})") from None
-        except (ValueError, RuntimeError, LookupError, AssertionError) as error:
+        except (ValueError, RuntimeError, LookupError, AssertionError, AttributeError) as error:
             raise _Again(f"the model's reply cannot be read ({error})") from None
         # An early end raises nothing, and a tool's cut-off input would parse as if it were whole.
         if not (whole and message and message.stop_reason):

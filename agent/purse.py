@@ -29,6 +29,7 @@ class Purse:
         self._run = f"{node.brief.task.run}/"  # The start of its claims' keys.
         self._claims = 0
         self._open = ""  # The claim whose call may be under way.
+        self._tightest = -1  # The level of the budget that last shortened or refused a claim.
         self.used = Usage()  # By this task, in this run.
 
     async def claim(self, claim: Claim) -> tuple[str, int]:
@@ -40,6 +41,8 @@ class Purse:
             narrowed = claim
             for level in reversed(range(len(self._budgets))):
                 allow = await self._node.ask(Meter(new_nonce(), level, key, narrowed), Allow)
+                if allow.output_tokens < narrowed.most:
+                    self._tightest = level
                 if not allow.output_tokens:
                     await self._tell(key, Usage(), above=level + 1)
                     break
@@ -48,7 +51,7 @@ class Purse:
                 return key, narrowed.most
             self._open = ""
             if not allow.later:
-                raise self.exhausted(self._budgets[level], claim.at(claim.least))
+                raise self.exhausted(claim.at(claim.least))
             if pause == WAIT_SECONDS_FIRST:
                 self._transcript.note("waiting: other agents' calls hold the rest of the budget")
             await trio.sleep(pause)
@@ -76,8 +79,8 @@ class Purse:
             return None
         return (await self._node.ask(Meter(new_nonce(), len(self._budgets) - 1, ""), Allow)).spent
 
-    def exhausted(self, budget: Budget | None = None, call: Usage | None = None) -> Stopped:
-        budget = budget or self._budgets[-1]
+    def exhausted(self, call: Usage | None = None) -> Stopped:
+        budget = self._budgets[self._tightest]
         if call and not budget.covers(call):
             return Stopped(
                 f"the limit of {describe(budget)} on task {short(budget.task)} is less than "

@@ -31,10 +31,12 @@ class Budgets:
             ledger.spent += spend.usage or was_open.usage
         elif claim := spend.claim:
             held_now = sum((held.usage for held in ledger.open.values()), ledger.spent)
-            if granted := _room(spend.budget, held_now, claim):
-                ledger.open[key] = Reservation(spend.task, spend.attempt, claim.at(granted), now)
-            allow.output_tokens = granted
-            allow.later = not granted and bool(_room(spend.budget, ledger.spent, claim))
+            room = _room(spend.budget, held_now, claim)
+            # A reply that is cut off ends its agent, so none is shortened for what is only held.
+            allow.later = room < _room(spend.budget, ledger.spent, claim)
+            if room and not allow.later:
+                ledger.open[key] = Reservation(spend.task, spend.attempt, claim.at(room), now)
+                allow.output_tokens = room
         allow.spent = ledger.spent
         ledgers.put(spend.budget.task, ledger, run=spend.run)
         self._post.send(node, allow)

@@ -120,6 +120,21 @@ def test_an_answer_is_held_to_its_schema(model, ash):
     assert done.returncode == 1 and b"would not do, 3 times" in done.stderr
 
 
+def test_a_schema_or_a_number_that_is_out_of_bounds_is_named(model, ash):
+    (ash.cwd / "bad.json").write_text('{"$schema": 3}')
+    done = ash.delegate("--schema", "bad.json", "--agent", "count", check=False)
+    assert done.returncode == 1 and b"not a JSON Schema" in done.stderr
+    (ash.cwd / "s.json").write_text('{"type": "number"}')
+    model.script = turns("1e999", "NaN", "1")
+    assert ash.delegate("--schema", "s.json", "--agent", "count").stdout == b"1\n"
+
+
+def test_a_server_that_counts_no_tokens_still_meets_the_budget(model, ash):
+    model.script = lambda request: use(call("peers"), usage={"input_tokens": 0}, output_tokens=0)
+    done = ash.delegate("--max-total-tokens", 15_000, "--agent", "go", check=False)
+    assert b"reached its limit" in done.stderr and len(model.requests) < 6
+
+
 def test_an_empty_reply_is_no_answer(model, ash):
     model.script = in_order(Reply([]), Reply([text(" \n")]), "42")
     assert ash.delegate("--agent", "go").stdout == b"42\n"

@@ -90,7 +90,8 @@ def test_an_audit_spreads_and_survives_a_power_cut_without_repeating_a_call(thre
 def always_three_more(request):
     if request.turn:
         return "that is all"
-    jobs = [{"prompt": "more", "on": node} for node in ("ash", "birch", "cedar")]
+    others = [node for node in ("ash", "birch", "cedar") if node != request.host]
+    jobs = [{"prompt": "more", "on": node} for node in (*others, others[0])]
     return use(text("Splitting."), call("delegate", jobs=jobs), usage={"input_tokens": 3000})
 
 

@@ -48,6 +48,18 @@ def test_no_agent_waits_for_the_claim_of_one_that_was_stopped(model, ash, stalli
     assert b"its limit of 5,000 tokens" in root.communicate(timeout=60)[1]
 
 
+def test_no_reply_is_shortened_for_what_another_agent_only_holds(model, ash):
+    held = threading.Event()
+    model.script = lambda request: held.wait(60) and Reply([text("whole")], output_tokens=900)
+    flags, script = ["--max-total-tokens", 2500], "delegate --tool none --agent a & " * 2 + "wait"
+    root = ash.spawn(["delegate", *flags, "--", "sh", "-c", script])
+    while b"waiting: other agents" not in root.stderr.readline():
+        assert root.poll() is None
+    held.set()
+    assert root.communicate()[0] == b"whole\n" * 2
+    assert [request.body["max_tokens"] for request in model.requests] == [1000, 1000]
+
+
 def test_a_term_from_outside_as_at_a_shutdown_is_followed_by_a_replay(model, ash, stalling):
     replies = iter([use(text("So far."), call("peers")), None, "whole"])
     model.script = lambda request: next(replies) or stalling(request)
