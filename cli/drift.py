@@ -130,7 +130,7 @@ def diff(options: Namespace) -> int:
     from byway.graph.trail import Trail
 
     embedder = Embedder() if options.similar else None
-    before, after = (Trail(load(options, run, contents=options.similar)) for run in options.runs)
+    before, after = (Trail(load(options, run, contents=True)) for run in options.runs)
     result = diff(before, after, [aspect for aspect in ASPECTS if aspect not in options.ignore])
     if embedder:
         rate_outputs(result, before, after, embedder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,11 +22,12 @@ from byway.protocol.readable import timestamp
 from byway.protocol.text import clip, printable
 
 if TYPE_CHECKING:
-    from byway.graph.failures import Ended, Group, Sighting
+    from byway.graph.failures import Group, Sighting
     from byway.graph.model import Graph
     from byway.graph.trail import Trail
 
 EARLIER_TASKS_MAX = 10_000  # Beyond the run's own: how far back the cluster's tasks are searched.
+EARLIER_RUNS_READ_MAX = 5
 TASKS_SHOWN = 3
 
 
@@ -56,11 +58,11 @@ def failures(options: Namespace) -> int:
 
     if options.null and not options.inputs:
         raise BywayError("-0 is for --inputs", "add that, or leave it out")
-    graph = load(options, options.run)
+    graph = load(options, options.run, contents=not options.inputs)
     if options.inputs:
         return _print_inputs(options, graph)
     groups, consequences = failures(trail := Trail(graph))
-    note_sightings(groups, _earlier(options, trail) if groups else ())
+    note_sightings(groups, _earlier(options, trail, groups) if groups else ())
     if options.similar:
         groups = join_similar(groups, Embedder())
     if options.json:
@@ -78,24 +80,46 @@ def failures(options: Namespace) -> int:
     return 0
 
 
-def _earlier(options: Namespace, trail: Trail) -> Iterator[tuple[Ended, Sighting]]:
-    from byway.graph.failures import Sighting
-
-    for run in options.earlier:
-        graph = load(Namespace(paths=[]), run)
-        for row in graph.tasks():
-            yield row, Sighting(graph.run, timestamp(row.submitted or 0.0))
-    root = trail.graph.root
-    if options.earlier or trail.graph.path or not (root and root.submitted):
-        return
+def _earlier(options: Namespace, trail: Trail, groups: list[Group]) -> list[tuple[str, Sighting]]:
+    if options.earlier:
+        graphs = (load(Namespace(paths=[]), run, contents=True) for run in options.earlier)
+        return [one for graph in graphs if graph.run != trail.graph.run for one in _causes(graph)]
     try:
-        listed = survey(find_home(), len(trail.tasks) + EARLIER_TASKS_MAX, finished=True)
+        return [] if trail.graph.path else list(_in_the_cluster(trail, groups))
     except NoDaemon:
+        return []
+
+
+def _in_the_cluster(trail: Trail, groups: list[Group]) -> Iterator[tuple[str, Sighting]]:
+    """A listing has only the first line of stderr. Where that is no cause, its run is read."""
+    from byway.graph.failures import Sighting, cause_of, is_failure
+    from byway.graph.locate import gather
+
+    if not ((root := trail.graph.root) and root.submitted):
         return
-    began = timestamp(root.submitted)
-    for task in listed.tasks:
-        if task.run != root.id and task.submitted and task.submitted < began:
-            yield task, Sighting(task.run, task.submitted)
+    rows = (trail.tasks[task] for group in groups for task in group.tasks)
+    openings = {cause_of(row, row.error) for row in rows} - {group.cause for group in groups}
+    listed = survey(home := find_home(), len(trail.tasks) + EARLIER_TASKS_MAX, finished=True)
+    began, alike = timestamp(root.submitted), {}
+    for task in reversed(listed.tasks):
+        if task.run != root.id and task.submitted and task.submitted < began and is_failure(task):
+            yield (cause := cause_of(task, task.error)), Sighting(task.run, task.submitted)
+            if cause in openings:
+                alike[task.run] = True
+    for run in list(alike)[:EARLIER_RUNS_READ_MAX]:
+        yield from _causes(gather(home, run, contents=True))
+
+
+def _causes(graph: Graph) -> list[tuple[str, Sighting]]:
+    from byway.graph.failures import Sighting, failures
+    from byway.graph.trail import Trail
+
+    with closing(graph):
+        groups, _ = failures(trail := Trail(graph))
+    return [
+        (group.cause, Sighting(graph.run, timestamp(trail.tasks[group.tasks[-1]].submitted or 0.0)))
+        for group in groups
+    ]
 
 
 def _describe(trail: Trail, group: Group) -> Iterator[str]:

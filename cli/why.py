@@ -50,7 +50,7 @@ def why(options: Namespace) -> int:
 
     if options.model and not options.explain:
         raise BywayError("--model is for --explain", "add that, or leave it out")
-    trail = Trail(load(options, options.run, contents=options.explain))
+    trail = Trail(load(options, options.run, contents=True))
     names_a_run = options.run == "last" or os.path.exists(options.run)
     task = _find(trail, options.task or (trail.graph.run if names_a_run else options.run))
     chain = why(trail, task)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from byway.graph.complaints import complaint
 from byway.graph.model import TaskRow
 from byway.graph.trail import NAME_CHARS_MAX, Trail
 from byway.protocol.ids import content_digest
@@ -147,7 +148,7 @@ class _Comparison:
             changed = [name for name in old[aspect] if old[aspect][name] != new[aspect][name]]
             if changed:
                 parts = (_change(name, old[aspect][name], new[aspect][name]) for name in changed)
-                cause = aspect == "state" and (after.reason or after.error)
+                cause = aspect == "state" and (after.reason or complaint(self._new.trail, after))
                 yield aspect, "; ".join(parts) + (f": {cause}" if cause else "")
 
     def _compare_children(self, path: list[str], before: TaskRow, after: TaskRow) -> bool:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from byway.graph.drift import Finding, drift
-from byway.graph.failures import failures
+from byway.graph.failures import Group, failures
 from byway.graph.gates import gates
 from byway.graph.model import Graph
 from byway.graph.timing import Bar, Span, Timing
@@ -175,9 +175,13 @@ class Exhibit:
                 ],
             }
 
+        def cause(group: Group) -> dict[str, object]:
+            first = replace(trail.tasks[group.tasks[0]], reason=None, error=group.example)
+            return {"note": _line(first.note), "tasks": [self._places[t] for t in group.tasks]}
+
         found = drift(trail)
         return {
-            "causes": [[self._places[task] for task in g.tasks] for g in failures(trail)[0]],
+            "causes": list(map(cause, failures(trail)[0])),
             "findings": list(map(describe, found.findings)),
             "unseen": list(map(describe, found.not_seen)),
         }

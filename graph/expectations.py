@@ -92,7 +92,8 @@ class _Check:
         return any(task.reused is not None for task in self._scope)
 
     def _output(self, task: TaskRow) -> Iterator[Finding]:
-        text, whole = self._stdout(task)
+        outcome = self._trail.outcome(task.id)
+        text, whole = self._trail.text(outcome.stdout) if outcome else ("", False)
         glob = self._expect.output
         if whole:
             fits = fnmatchcase(text, glob) or fnmatchcase(text.strip(), glob)
@@ -102,17 +103,6 @@ class _Check:
             what = f"is {clip(text.strip(), NAME_CHARS_MAX)!r}" if whole else "was not read whole"
             fact = f"its stdout should match {glob!r}, and {what}"
             yield self._found(task, fact, self._end(task), certain=whole)
-
-    def _stdout(self, task: TaskRow) -> tuple[str, bool]:
-        """As much of its end as is here, and whether that is all of it."""
-        if not (outcome := self._trail.outcome(task.id)):
-            return "", False
-        if not outcome.stdout.blob:
-            return outcome.stdout.inline.decode(errors="backslashreplace"), True
-        for row in self._trail.graph.outputs(task.id):
-            if row.hash == outcome.stdout.blob and row.text is not None:
-                return row.text, row.kept == row.size
-        return "", False
 
     def _order(self) -> Iterator[Finding]:
         """By causes: each start must follow from each end, and not merely come later."""

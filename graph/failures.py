@@ -10,13 +10,17 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from byway.graph.complaints import complaint
 from byway.graph.model import Graph, TaskRow
 from byway.graph.trail import Trail
 from byway.graph.why import failed_children
+from byway.protocol.errors import EXIT_LOST, EXIT_REFUSED
 from byway.protocol.tasks import State
 
 ITEM_CHARS_MIN = 2  # A shorter item would be found in words that have nothing to do with it.
 
+# Besides a child's own: none, the 1 of `|| exit 1` and of an exception, and those of `delegate`.
+_RELAYING_CODES = (None, 0, 1, *range(EXIT_LOST, EXIT_REFUSED + 1))
 _MASKS = [
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", re.IGNORECASE), "<id>"),
     (re.compile(r"\b0x[0-9a-f]+\b|\b(?![0-9]+\b)[0-9a-f]{8,}\b", re.IGNORECASE), "<id>"),
@@ -34,7 +38,6 @@ class Ended(Protocol):
     state: State
     exit_code: int | None
     reason: str | None
-    error: str | None
     node: str | None
 
 
@@ -61,9 +64,9 @@ class Likeness(Struct):
     similarity: float
 
 
-def cause_of(task: Ended) -> str:
+def cause_of(task: Ended, error: str | None) -> str:
     """Equal for tasks that ended for the same reason, in any run."""
-    words = _words(task)
+    words = _words(task, error)
     if task.input and len(task.input) >= ITEM_CHARS_MIN and not task.input.isdecimal():
         words = _without(words, task.input, "<item>")
     if task.node and task.reason:
@@ -76,8 +79,8 @@ def cause_of(task: Ended) -> str:
     return f"{code}: {words}"
 
 
-def _words(task: Ended) -> str:
-    return ": ".join(filter(None, (task.reason, task.error)))
+def _words(task: Ended, error: str | None) -> str:
+    return ": ".join(filter(None, (task.reason, error)))
 
 
 def _without(text: str, word: str, mask: str) -> str:
@@ -104,12 +107,14 @@ def failures(trail: Trail) -> tuple[list[Group], int]:
     groups: dict[str, Group] = {}
     consequences = 0
     for task in troubled(trail):
-        if _follows_from_another(trail, task):
+        children = failed_children(trail, task) if task.state is State.FAILED else []
+        if _was_swept_along(trail, task) or (children and _passes_on(task, children)):
             consequences += 1
             continue
-        cause = cause_of(task)
+        error = complaint(trail, task, own=bool(children))
+        cause = cause_of(task, error)
         group = groups.setdefault(
-            cause, Group(cause, task.state, 0, _words(task), [], [], {}, [], [])
+            cause, Group(cause, task.state, 0, _words(task, error), [], [], {}, [], [])
         )
         group.count += 1
         group.tasks.append(task.id)
@@ -119,19 +124,23 @@ def failures(trail: Trail) -> tuple[list[Group], int]:
     return sorted(groups.values(), key=lambda group: (-group.count, group.cause)), consequences
 
 
-def _follows_from_another(trail: Trail, task: TaskRow) -> bool:
-    if task.state is State.CANCELLED:
-        return not any(entry.body.verb == "cancel" for entry in trail.of(task.id, "request"))
-    return task.state is State.FAILED and bool(failed_children(trail, task))
+def _was_swept_along(trail: Trail, task: TaskRow) -> bool:
+    verbs = (entry.body.verb for entry in trail.of(task.id, "request"))
+    return task.state is State.CANCELLED and "cancel" not in verbs
 
 
-def note_sightings(groups: list[Group], earlier: Iterable[tuple[Ended, Sighting]]) -> None:
+def _passes_on(task: TaskRow, failed: list[TaskRow]) -> bool:
+    """A parent may put up with a child's failure, and later fail for a reason of its own."""
+    return task.exit_code in {*_RELAYING_CODES, *(child.exit_code for child in failed)}
+
+
+def note_sightings(groups: list[Group], earlier: Iterable[tuple[str, Sighting]]) -> None:
+    """`earlier` are the causes of other runs' failures."""
     by_cause = {group.cause: group for group in groups}
     noted: set[tuple[str, str]] = set()
-    for task, sighting in sorted(earlier, key=lambda one: one[1].submitted, reverse=True):
-        group = by_cause.get(cause_of(task)) if is_failure(task) else None
-        if group and (group.cause, sighting.run) not in noted:
-            noted.add((group.cause, sighting.run))
+    for cause, sighting in sorted(earlier, key=lambda one: one[1].submitted, reverse=True):
+        if (group := by_cause.get(cause)) and (cause, sighting.run) not in noted:
+            noted.add((cause, sighting.run))
             group.earlier.append(sighting)
 
 

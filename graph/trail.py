@@ -1,16 +1,17 @@
 """A gathered run held in memory for following causes: its records by id, by task and by attempt."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from byway.graph import schema
-from byway.graph.model import Graph, TaskRow
+from byway.graph.model import Graph, OutputRow, TaskRow
 from byway.protocol.ids import short
 from byway.protocol.records import decode_body
-from byway.protocol.tasks import Outcome, Spec
+from byway.protocol.tasks import Data, Outcome, Spec
 from byway.protocol.text import clip
 
 NAME_CHARS_MAX = 60
@@ -134,6 +135,17 @@ class Trail:
         """With its output. Without the owner's word, the last that an executor said."""
         entry = self.last(task, "settle") or self.last(task, "result")
         return entry.outcome if entry else None
+
+    def text(self, stream: Data) -> tuple[str, bool]:
+        """As much of its end as is here, and whether that is all of it."""
+        if not stream.blob:
+            return stream.inline.decode(errors="backslashreplace"), True
+        row = self._outputs.get(stream.blob)
+        return (row.text or "", row.kept == row.size) if row else ("", False)
+
+    @cached_property
+    def _outputs(self) -> dict[str, OutputRow]:
+        return {row.hash: row for row in self.graph.outputs() if row.text is not None}
 
     def label(self, task: str) -> str:
         row = self.tasks.get(task)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from byway.graph.complaints import complaint
 from byway.graph.findings import cite
 from byway.graph.model import TaskRow
 from byway.graph.trail import Entry, Stint, Trail
@@ -67,14 +68,14 @@ def _explain(trail: Trail, task: TaskRow, moment: Entry | None) -> _Account:
         count = "a child" if len(failed) == 1 else f"{len(failed):,} children"
         first = ", first of all this one" if failed[1:] else ""
         return (
-            f"{_ending(trail, task)}, after {count} had not succeeded{first}",
+            f"{_ending(trail, task, own=True)}, after {count} had not succeeded{first}",
             evidence,
             _Next(failed[0]),
         )
     return _ending(trail, task), [*evidence, trail.last(task.id, "ruling", "reject")], None
 
 
-def _ending(trail: Trail, task: TaskRow) -> str:
+def _ending(trail: Trail, task: TaskRow, *, own: bool = False) -> str:
     if task.reused is not None:
         return f"took its outcome from task {trail.label(task.reused)} of an earlier run"
     words = {State.FAILED: "failed", State.TIMED_OUT: "timed out", State.SUCCEEDED: "succeeded"}
@@ -84,7 +85,8 @@ def _ending(trail: Trail, task: TaskRow) -> str:
     if (count := len(trail.stints(task.id))) > 1:
         text += f" at attempt {count}"
     cause = task.reason or (f"exit {task.exit_code}" if task.exit_code else "")
-    return ": ".join(filter(None, (text, cause, task.error)))
+    error = complaint(trail, task, own=own)
+    return ": ".join(filter(None, (text, cause, error)))
 
 
 def _own_ending(trail: Trail, task: TaskRow) -> Entry | None:

@@ -54,7 +54,8 @@ def test_the_overview_names_causes_findings_gates_and_gaps(story, show):
     root = story.begin("root")
     for number in range(3):
         task = story.begin(f"shard {number}", root, on="birch")
-        story.end(task, "failed", on="birch", error=f"no room for part {number}")
+        stderr = data(f"INFO starting\nno room for part {number}\n")
+        story.end(task, "failed", on="birch", error="INFO starting", stderr=stderr)
     slow = story.begin("slow", root, on="birch")
     story.write("ash", Abandon(**story.about(slow, 1), reason="birch was unreachable"))
     story.settle(slow, "lost")
