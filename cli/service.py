@@ -57,8 +57,9 @@ def register(commands: Commands) -> None:
         add_command(actions, "remove", uninstall, "stop and remove it; the node's folder stays"),
     ):
         parser.add_argument("--user", action="store_true", help="your own service; needs no root")
-    parser = add_command(actions, "check", check, "say whether a daemon would accept a config")
-    parser.add_argument("file", metavar="FILE", nargs="?", help="(this node's config.toml)")
+    parser = add_command(actions, "check", check, "say whether a daemon would accept its files")
+    parser.add_argument("file", metavar="FILE", nargs="?", help="only this, as its config.toml")
+    parser.add_argument("--policy", metavar="FILE", help="only this, as its policy.toml")
 
 
 def install(options: Namespace) -> int:
@@ -100,14 +101,22 @@ def uninstall(options: Namespace) -> int:
 
 
 def check(options: Namespace) -> int:
-    from byway.files.config import load_config
+    from byway.daemon.checkup import check_config
+    from byway.files.policy import read_node_policy
 
+    for path in filter(None, [options.file, options.policy]):
+        os.stat(path)  # A missing file is fine for a daemon, but here it is a typo.
     home = find_home()
-    if options.file:
-        os.stat(options.file)  # A missing config is fine for a daemon, but here it is a typo.
-        home.config = options.file
-    load_config(home, {})
-    remark(f"{home.config} is fine")
+    if options.file or not options.policy:
+        home.config = options.file or home.config
+        check_config(home)
+        remark(f"{home.config} is fine")
+    if options.policy:
+        home = Home(os.path.dirname(os.path.abspath(options.policy)))
+        home.policy = options.policy
+    if options.policy or (not options.file and os.path.lexists(home.policy)):
+        read_node_policy(home)
+        remark(f"{home.policy} is fine")
     return 0
 
 

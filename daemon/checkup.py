@@ -1,8 +1,13 @@
-"""What `byway doctor` tests. The daemon runs this if it can, since it may read what its users may
-not; otherwise the client does. It changes nothing."""
+"""What `byway doctor` and `byway service check` test. It changes nothing.
 
+The daemon does the doctor's part if it can, since it may read what its users may not; otherwise the
+client does.
+"""
+
+import grp
 import os
 import shlex
+import socket
 from typing import TYPE_CHECKING
 
 import trio
@@ -16,7 +21,7 @@ from byway.files.policy import read_node_policy
 from byway.files.sandbox import mechanism
 from byway.peers.diagnosis import diagnose, judge_interfaces
 from byway.peers.identity import load_identity
-from byway.peers.interfaces import find_interfaces
+from byway.peers.interfaces import check_names, find_interfaces
 from byway.peers.roster import Roster
 from byway.peers.survey import Outlook, Survey
 from byway.protocol.errors import BywayError
@@ -39,6 +44,31 @@ async def examine(home: Home, mesh: "Mesh | None") -> list[Finding]:
         return [folder, judge_interfaces(find_interfaces([]), []), _disk(home)]
     sandbox = await trio.to_thread.run_sync(_sandbox)
     return [_folder(home), *await _network(home, mesh), sandbox, _disk(home)]
+
+
+def check_config(home: Home) -> None:
+    """Refuse what a daemon would on this host. A taken port may be the running daemon's own."""
+    config = load_config(home, {})
+    check_names(config.interfaces, Roster(home, None, set()).interfaces)
+    if config.group and not _is_group(config.group):
+        hint = "make it, or change `group` in config.toml"
+        raise BywayError(f"there is no group called {config.group!r}", hint)
+    if config.metrics:
+        host = config.metrics[0]
+        try:
+            family, kind, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
+            with socket.socket(family, kind) as trial:
+                trial.bind(address)
+        except (OSError, UnicodeError) as error:
+            hint = "change `metrics` in config.toml"
+            raise BywayError(f"cannot serve metrics on {host}: {error}", hint) from None
+
+
+def _is_group(name: str) -> bool:
+    try:
+        return bool(grp.getgrnam(name))
+    except KeyError:
+        return False
 
 
 def _is_ours(home: Home) -> bool:

@@ -118,3 +118,35 @@ def test_a_group_gets_the_socket_and_nothing_else(host):
     assert stat.S_IMODE(host.home.stat().st_mode) == 0o710
     assert {name for name, mode in modes.items() if mode & 0o070} <= {"socket", "daemon.log"}
     assert modes["socket"] == 0o660
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ('interfaces = "eht0"', b"no interface 'eht0' is known"),
+        ('group = "nonesuch"', b"no group called 'nonesuch'"),
+        ('metrics = "192.0.2.99:9477"', b"cannot serve metrics on 192.0.2.99"),
+    ],
+)
+def test_service_check_refuses_a_config_that_does_not_suit_this_host(lan, setting, cause):
+    ash = lan.add()
+    (config := ash.cwd / "new.toml").write_text('interfaces = "eth0"\nmetrics = 9477\n')
+    ash.byway("service", "check", config)
+    config.write_text(setting)
+    refused = ash.byway("service", "check", config, check=False)
+    assert refused.returncode == 125 and cause in refused.stderr
+
+
+def test_service_check_refuses_a_policy_that_would_stop_the_daemon(host):
+    policy = '[[rule]]\nthen = "sandbox"\n[[rule]]\ncheck = ["./{}"]\n'
+    host.home.mkdir(exist_ok=True)
+    for path, flags in (
+        (host.cwd / "new.toml", ["--policy=new.toml"]),
+        (host.home / "policy.toml", []),
+    ):
+        path.write_text(policy.format("judge"))
+        refused = host.byway("service", "check", *flags, check=False)
+        assert refused.returncode == 125
+        assert f"{path}:3: its checkers are sandboxed".encode() in refused.stderr
+        path.write_text(policy.format("checks/judge"))
+        assert f"{path.name} is fine".encode() in host.byway("service", "check", *flags).stderr

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import tomllib
 import zipfile
 
@@ -51,3 +52,32 @@ def test_requirements_are_those_of_the_host_and_not_the_controller(
         wheel.writestr("some-1.dist-info/METADATA", "".join(f"Requires-Dist: {x}\n" for x in lines))
     found = bundle.requirements_of(tmp_path / "some.whl", {"python": python, "machine": machine})
     assert [requirement.name for requirement in found] == needed
+
+
+def test_mistakes_in_the_variables_are_named_before_a_host_is_touched(host):
+    require("ansible-playbook")
+    mistakes = {
+        "slip": ({"byway_slot": 4}, "Did you mean byway_slots?"),
+        "policy": ({"byway_policy": "p.toml"}, "Did you mean byway_policy_file?"),
+        "unit": ({"byway_drain_seconds": "10m"}, "byway_drain_seconds must be a whole number"),
+        "truth": ({"byway_purge": "maybe"}, "byway_purge must be true or false"),
+        "shape": ({"byway_secrets": ["TOKEN=hunter2"]}, "byway_secrets must be a mapping"),
+        "glued": ({"byway_secrets": {"TOKEN:hunter2": None}}, "Name 1 in byway_secrets must"),
+        "empty": ({"byway_secrets": {"TOKEN": None}}, "The secret TOKEN is not text"),
+        "short": ({"byway_secrets": {"PIN": "123"}}, "The secret PIN must have 4 to 65536 bytes"),
+        "twin": ({"byway_name": "slip"}, "slip is also the name of slip"),
+    }
+    hosts = {name: variables for name, (variables, _) in mistakes.items()}
+    hosts["sound"] = {"byway_secrets": {"A": "hunter2"}, "byway_purge": "no", "byway_rack": 7}
+    inventory = {"byway": {"hosts": hosts, "vars": {"ansible_connection": "local"}}}
+    (host.cwd / "inventory.json").write_text(json.dumps(inventory))
+    task = {"import_role": {"name": "byway", "tasks_from": "variables"}}
+    play = {"hosts": "byway", "gather_facts": False, "tasks": [task]}
+    (host.cwd / "play.json").write_text(json.dumps([play]))
+    host.env["ANSIBLE_ROLES_PATH"] = str(installing.CHECKOUT / "ansible/roles")
+    played = host.run(["ansible-playbook", "-vv", "-i", "inventory.json", "play.json"], check=False)
+    output = (played.stdout + played.stderr).decode()
+    said = dict(re.findall(r"(?m)^fatal: \[(\w+)\](.*)", output))
+    assert said.keys() == mistakes.keys() and "hunter2" not in output
+    for name, (_, cause) in mistakes.items():
+        assert cause in said[name]

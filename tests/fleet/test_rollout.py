@@ -25,11 +25,11 @@ def rollout(site):
     config = {"discovery": "none", "notify": ["touch", "/tmp/told"], "task": {"env": {"A": "b"}}}
     config["models"] = {"local": {"base_url": "http://127.0.0.1:8080", "input_price": 0.5}}
     config["models"]["local"]["output_price"] = 2
-    (policy := site.controller.cwd / "policy.toml").write_text(POLICY)
+    (site.controller.cwd / "policy.toml").write_text(POLICY)
     site.enlist(
-        cedar, byway_peers=[ash.address], byway_config=config, byway_policy_file=str(policy)
+        cedar, byway_peers=[ash.address], byway_config=config, byway_policy_file="policy.toml"
     )
-    site.variables |= {"byway_users": ["alice"], "byway_slots": 3}
+    site.variables |= {"byway_users": "alice", "byway_slots": 3}
     site.variables["byway_secrets"] = {"TOKEN": SECRET}
     return site.play("site.yml", "-vv", "--diff")
 
@@ -135,7 +135,8 @@ def test_a_bad_variable_never_reaches_the_daemon(site, cluster):
     played = site.play("site.yml", "--limit=birch", "-e", "byway_slots=many", check=False)
     assert played.status and "not a whole number" in " ".join(played.output.split())
     assert "many" not in cluster[1].sudo("cat /var/lib/byway/config.toml")
-    (policy := site.controller.cwd / "bad.toml").write_text(POLICY.replace("deny", "maybe"))
+    hidden = '[[rule]]\nthen = "sandbox"\n[[rule]]\ncheck = ["./maybe"]\n'
+    (policy := site.controller.cwd / "bad.toml").write_text(hidden)
     played = site.play("site.yml", "--limit=cedar", f"-ebyway_policy_file={policy}", check=False)
     assert played.status and "maybe" not in cluster[2].sudo("cat /var/lib/byway/policy.toml")
 
@@ -185,6 +186,9 @@ def assert_removal_waits_for_tasks_and_leaves_nothing(site, client, server):
     task = HeldTask(client, server)
     remove = ["remove.yml", f"--limit={server.name}", "-e", "byway_purge=true"]
     assert site.play(*remove, "-e", "byway_drain_seconds=1", check=False).status
+    server.sudo("systemctl stop byway")
+    assert "its tasks still run" in " ".join(site.play(*remove, check=False).output.split())
+    server.sudo("systemctl start byway")
     task.assert_finishes_once()
     server.sudo("byway undrain")
     HeldTask(client, server)

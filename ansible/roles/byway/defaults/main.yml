@@ -9,7 +9,8 @@ byway_user: byway
 byway_users: []
 
 # The authority, plain or encrypted with ansible-vault. It is made if no host is a member yet.
-byway_authority_file: "{{ inventory_dir }}/authority.pem"
+# Here and in byway_policy_file, a relative path starts at the inventory's folder.
+byway_authority_file: authority.pem
 byway_may_invite: false
 
 # A node's name is fixed when it joins.

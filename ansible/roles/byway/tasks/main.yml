@@ -1,4 +1,7 @@
 ---
+- name: Check the variables
+  ansible.builtin.import_tasks: variables.yml
+
 - name: Look at the host
   byway_node:
     python: "{{ byway_python }}"

@@ -11,23 +11,23 @@
   block:
     - name: Make the authority of a new cluster
       ansible.builtin.command:
-        argv: ["{{ byway_bundle.program }}", authority, new, "{{ byway_authority_file }}"]
-        creates: "{{ byway_authority_file }}"
+        argv: ["{{ byway_bundle.program }}", authority, new, "{{ byway_authority_path }}"]
+        creates: "{{ byway_authority_path }}"
       throttle: 1
-      when: byway_authority_file is not exists and not byway_clusters
+      when: byway_authority_path is not exists and not byway_clusters
 
     - name: Check that the authority is at hand, and is this cluster's
       ansible.builtin.assert:
         that:
-          - byway_authority_file is exists
+          - byway_authority_path is exists
           - byway_clusters | reject('in', byway_authority | replace('\r', '')) | list == []
         fail_msg: >-
-          {{ byway_authority_file }} is missing, or is not the authority of the cluster that these
+          {{ byway_authority_path }} is missing, or is not the authority of the cluster that these
           hosts are in. Restore it, or export it on a node that holds it with `byway authority export`.
         quiet: true
       when:
         - byway_clusters | length > 0
-        - byway_authority_file is exists or not byway_node.authority or byway_may_invite | bool
+        - byway_authority_path is exists or not byway_node.authority or byway_may_invite | bool
 
 - name: Admit the node
   when: not byway_node.authority

@@ -1,8 +1,30 @@
 ---
+- name: Check the variables
+  ansible.builtin.import_tasks: variables.yml
+  vars:
+    byway_secrets: {}  # Removal needs no vault.
+
 - name: Look at the service
   ansible.builtin.systemd_service:
     name: byway
   register: byway_service
+
+# A stopped service leaves its tasks running, and has no daemon to wait for them.
+- name: Look for tasks that have outlived the daemon
+  ansible.builtin.command:
+    argv: [grep, -qsx, populated 1, /sys/fs/cgroup/system.slice/byway.service/cgroup.events]
+  register: byway_outliving
+  changed_when: false
+  failed_when: false
+  check_mode: false
+  when: byway_service.status.ActiveState != 'active' and byway_drain_seconds | int > 0
+
+- name: Leave those tasks alone
+  ansible.builtin.fail:
+    msg: >-
+      The service on {{ inventory_hostname }} is stopped, but its tasks still run. Start it and run
+      this again, or add `-e byway_drain_seconds=0` to kill them.
+  when: byway_outliving.rc | default(1) == 0
 
 - name: Drain the node
   when: byway_service.status.ActiveState == 'active' and byway_drain_seconds | int > 0

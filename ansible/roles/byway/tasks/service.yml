@@ -24,7 +24,7 @@
 - name: Let users delegate
   ansible.builtin.command:
     argv: [gpasswd, --add, "{{ item }}", byway]
-  loop: "{{ byway_users | difference(byway_node.users) | sort }}"
+  loop: "{{ [byway_users] | flatten | difference(byway_node.users) | sort }}"
   changed_when: true
 
 # systemd hands it, and all that is in it, to whoever the service's user is when it starts.
@@ -46,12 +46,12 @@
 
 - name: Write the policy
   ansible.builtin.copy:
-    src: "{{ byway_policy_file }}"
+    src: "{{ byway_policy_path }}"
     dest: "{{ byway_home }}/policy.toml"
     owner: "{{ byway_user }}"
     group: byway
     mode: "0600"
-    validate: "{{ byway_program }} policy check %s"
+    validate: "{{ byway_program }} service check --policy %s"
   when: byway_policy_file is truthy
   notify: Restart Byway
 

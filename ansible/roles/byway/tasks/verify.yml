@@ -27,4 +27,5 @@
       ansible.builtin.fail:
         msg: >-
           {{ inventory_hostname }} does not see {{ byway_unseen | sort | join(', ') or 'any other node' }}.
+          Alive there: {{ byway_alive | sort | join(', ') or 'none' }}; a node keeps the name that it joined with.
           Run `byway doctor` there. Where multicast does not reach, set byway_peers.
