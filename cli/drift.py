@@ -85,9 +85,9 @@ def drift(options: Namespace) -> int:
 
 
 def _reconcile(text: str) -> None:
-    from byway.graph.locate import find_run
+    from byway.graph.locate import find_run, names_a_file
 
-    if os.path.isfile(text):
+    if names_a_file(text):
         raise BywayError("--reconcile is for a run on live nodes", "give its id, and not a file")
     order = Reconcile(find_run(home := find_home(), text))
     answers = on_every_node(home, lambda line, peer: exchange(line, Ask(peer.id, order), Done))
@@ -104,7 +104,8 @@ def _expected(options: Namespace, trail: Trail, text: str) -> Iterator[Finding]:
     if application_of(text) is not None or not (os.path.exists(text) or text.endswith(".toml")):
         yield from against_baseline(trail, Trail(load(Namespace(paths=[]), text)))
     elif not (expects := read_policy(text).expects):
-        remark(f"{text} has no [[expect]] table")
+        hint = "--expect takes a policy file with at least one, or a good run"
+        raise BywayError(f"{text} has no [[expect]] table", hint)
     elif root := trail.tasks.get(trail.graph.run):
         yield from expectations(trail, root, expects)
     else:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -30,11 +31,14 @@ _SUFFIXES = {
     ".otlp.json": "otlp",
     ".json": "json",
     ".html": "html",
+    ".htm": "html",
     ".dot": "dot",
     ".gv": "dot",
     ".mmd": "mermaid",
     ".db": "db",
+    ".sqlite": "db",
 }
+_PICTURES = (".svg", ".png", ".pdf")
 
 _HINTS = {
     "unreached": "gather again when it is up, or add a copy of its folder with --from",
@@ -91,6 +95,7 @@ def make_parser() -> Parser:
 def run(argv: list[str]) -> int:
     options = make_parser().parse_args(argv)
     obey_via(options)
+    options.output = None if options.output == "-" else options.output
     options.format = options.format or ("otlp" if options.endpoint else _format_of(options.output))
     _check(options)
     write = _sender(options.endpoint) if options.endpoint else partial(_write, options)
@@ -108,7 +113,11 @@ def run(argv: list[str]) -> int:
 
 
 def _format_of(path: str | None) -> str:
-    return next((form for end, form in _SUFFIXES.items() if (path or "").endswith(end)), "tree")
+    name = (path or "").lower()
+    if name.endswith(_PICTURES):
+        hint = f"Graphviz does: pipe `--format dot` into `dot -T{name.rpartition('.')[2]}`"
+        raise BywayError(f"gather draws no pictures like {path}", hint)
+    return next((form for end, form in _SUFFIXES.items() if name.endswith(end)), "tree")
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -194,6 +203,8 @@ def _destination(path: str | None) -> Iterator[BinaryIO]:
         temporary = f"{target}.{os.getpid()}.tmp"
         try:
             with open(temporary, "wb") as file:
+                if os.path.exists(target):  # It holds output and variables, and may be private.
+                    shutil.copymode(target, temporary)
                 yield file
             os.replace(temporary, target)
         except OSError as error:

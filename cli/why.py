@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ import msgspec
 from byway.cli.debugging import add_sources, load
 from byway.cli.parsing import Commands, add_command
 from byway.cli.terminal import print_json
+from byway.client.calls import UnknownId
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.text import printable
@@ -45,13 +45,18 @@ def register(commands: Commands) -> None:
 
 
 def why(options: Namespace) -> int:
+    from byway.graph.locate import names_a_file
     from byway.graph.trail import Trail
     from byway.graph.why import why
 
     if options.model and not options.explain:
         raise BywayError("--model is for --explain", "add that, or leave it out")
-    trail = Trail(load(options, options.run, contents=True))
-    names_a_run = options.run == "last" or os.path.exists(options.run)
+    try:
+        trail = Trail(load(options, options.run, contents=True))
+    except UnknownId as error:
+        hint = f"{error.hint}; a name goes after its run, as in `byway why last NAME`"
+        raise BywayError(error.message, hint) from None
+    names_a_run = options.run == "last" or names_a_file(options.run)
     task = _find(trail, options.task or (trail.graph.run if names_a_run else options.run))
     chain = why(trail, task)
     if options.json:

@@ -10,6 +10,7 @@ from byway.files.home import Home
 from byway.graph.contents import add_contents
 from byway.graph.merge import merge
 from byway.graph.model import Gap, Graph
+from byway.graph.schema import APPLICATION_ID, application_of
 from byway.graph.sources import Cluster, File, GatheredFile, JournalFile, Source, open_file
 from byway.graph.stores import Stores
 from byway.journal.reader import Reader
@@ -23,7 +24,7 @@ def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool =
     A gathered file is taken as it is, or merged with `paths`. For anything else the cluster is
     asked too, or with no daemon, this node's journal. `contents` adds tasks' output and files.
     """
-    is_file = text != "last" and not _as_prefix(text) and _looks_like_path(text)
+    is_file = names_a_file(text)
     if is_file and not paths:
         return Graph.open(text)
     with ExitStack() as stack:
@@ -86,8 +87,11 @@ def _as_prefix(text: str) -> str:
     return "" if len(prefix) > ID_CHARS or prefix.strip("0123456789abcdef") else prefix
 
 
-def _looks_like_path(text: str) -> bool:
-    return "/" in text or "." in text or os.path.exists(text)
+def names_a_file(text: str) -> bool:
+    """A name like 20260301 is a prefix, unless a gathered file has it."""
+    if _as_prefix(text):
+        return application_of(text) == APPLICATION_ID
+    return text != "last" and ("/" in text or "." in text or os.path.exists(text))
 
 
 def _daemon_runs(home: Home) -> bool:

@@ -27,7 +27,7 @@ _DESCRIBING_PRAGMAS = ("table_info", "table_list")
 
 
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:
-    describes = action == sqlite3.SQLITE_PRAGMA and subject in _DESCRIBING_PRAGMAS
+    describes = action == sqlite3.SQLITE_PRAGMA and str(subject).lower() in _DESCRIBING_PRAGMAS
     # SQLite asks this of itself when it first meets a function like `json_each`.
     declares = action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
     return sqlite3.SQLITE_OK if action in _READS or describes or declares else sqlite3.SQLITE_DENY
@@ -61,6 +61,8 @@ def query(
             code = getattr(error, "sqlite_errorcode", None)
             if code == sqlite3.SQLITE_INTERRUPT and time.monotonic() <= due:
                 raise KeyboardInterrupt from None  # The handler has swallowed the first one.
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise schema.damaged(graph.path, error) from None
             raise _explained(connection, error, code, seconds) from None
 
 

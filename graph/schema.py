@@ -190,6 +190,8 @@ def no_room(cause: object) -> BywayError:
 
 
 def open_gathered(path: str) -> Database:
+    if not os.path.exists(path):
+        raise BywayError(f"there is no file {path}", "give a run's id, `last`, or a gathered file")
     if application_of(path) != APPLICATION_ID:
         raise BywayError(
             f"{path} is not a readable gathered file",

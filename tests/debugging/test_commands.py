@@ -147,6 +147,26 @@ def test_query_reads_a_live_run_through_the_views(ash):
     ]
 
 
+def test_a_mistake_is_named_and_never_passes_for_a_clean_run(ash):
+    (ash.cwd / "empty.toml").write_text("")
+    whole = (ash.cwd / "bad.db").read_bytes()
+    (ash.cwd / "torn.db").write_bytes(whole[: len(whole) * 2 // 3].ljust(len(whole), b"\0"))
+    for arguments, words in {
+        ("drift", "good.db", "--expect", "empty.toml"): b"empty.toml has no [[expect]] table",
+        ("why", "unit"): b"`byway why last NAME`",
+        ("query", "torn.db", "SELECT * FROM results, events"): b"torn.db is damaged",
+    }.items():
+        done = ash.byway(*arguments, check=False)
+        assert (done.returncode, done.stdout) == (125, b"") and words in done.stderr
+    assert ask(ash, "query", "good.db", "PRAGMA TABLE_INFO(paths)")[0]["name"] == "id"
+
+
+def test_why_takes_a_prefix_for_a_task_even_if_a_folder_has_that_name(ash):
+    unit = ask(ash, "why", "bad.db", "unit")["task"]
+    (ash.cwd / unit[:8]).mkdir()
+    assert ask(ash, "why", unit[:8])["task"] == unit
+
+
 def test_query_changes_nothing_and_gives_up_in_time(ash):
     path, other = ash.cwd / "bad.db", ash.cwd / "other.db"
     before = path.read_bytes()

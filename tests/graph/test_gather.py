@@ -92,7 +92,8 @@ def test_a_newer_or_damaged_gathered_file_is_refused(story, sql, complaint):
         (["0123"], "no journal at hand has the run '0123'"),
         (["last"], "no journal at hand"),
         (["ffff"], "start of several ids"),
-        (["absent.db"], "not a readable gathered file"),
+        (["absent.db"], "there is no file absent.db"),
+        (["ffff1", "-o", "run.svg"], "draws no pictures"),
         (["ash/journal.db"], "not a readable gathered file"),
         (["ffff1", "--format", "gif"], "invalid choice"),
         (["ffff1", "-o", "absent/run.db"], "cannot write absent/run.db"),
@@ -106,6 +107,20 @@ def test_a_mistake_gets_one_line_and_a_hint(story, arguments, complaint):
     message, hint = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (125, "")
     assert complaint in message and hint.startswith("hint: ")
+
+
+def test_an_output_goes_by_its_name_and_stays_as_private_as_it_was(story):
+    story.spread()
+    (page := story.folder / "RUN.HTM").touch(0o600)
+    story.gather(story.run, "-o", page.name, *EVERY_NODE)
+    assert b"<html" in page.read_bytes() and page.stat().st_mode & 0o777 == 0o600
+    assert "4 tasks" in story.gather(story.run, "-o", "-", *EVERY_NODE).stdout
+
+
+def test_a_gathered_file_may_be_named_like_an_id(story):
+    story.spread()
+    story.graph().save(str(story.folder / "20260301"))
+    assert "4 tasks" in story.gather("20260301").stdout
 
 
 def test_a_closed_pipe_ends_it_quietly(story):
