@@ -17,6 +17,7 @@ from byway.protocol.errors import BywayError
 
 TASKS_MAX = 500_000  # Browsers cannot scroll a list that is much longer.
 
+_STYLES = ("base", "tree", "panel", "page")
 _SCRIPTS = ("base", "run", "timeline", "tree", "overview", "details", "main")
 
 
@@ -40,7 +41,8 @@ def render_page(graph: Graph) -> Iterator[bytes]:
             "write a database with -o FILE.db, and query that",
         )
     exhibit = Exhibit(graph)
-    script, style = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS), _asset("page.css")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     page = Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; script-src {_permit(script)}; style-src {_permit(style)}",
         style=style,
