@@ -118,7 +118,8 @@ class _Waits:
     def _for_a_model(self, accept: Entry, executor: str) -> Wait | None:
         """An agent claims tokens before each call, and settles the claim after it."""
         last = next(reversed(self._own("spend", "allow")), None)
-        if not last or last.position < accept.position:
+        began = self._trail.twin(accept) or accept  # Its owner may hear of that after a claim.
+        if not last or last.position < began.position:
             return None
         if last.kind == "spend":
             keeper = self._on(last.body.budget.node)
