@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from byway.graph.complaints import complaint
 from byway.graph.drift import Finding, drift
-from byway.graph.failures import Group, failures
+from byway.graph.failures import failures
 from byway.graph.gates import gates
 from byway.graph.model import Graph
 from byway.graph.timing import Bar, Span, Timing
@@ -109,6 +110,7 @@ def _options(spec: Spec) -> Iterator[str]:
 class Exhibit:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._trail = Trail(graph)
         self._timing = timing = Timing(graph)
         self._places = {task: place for place, task in enumerate(timing.spans)}
         self._arrows = [arrow for arrow in timing.arrows() if arrow.task in self._places]
@@ -161,7 +163,7 @@ class Exhibit:
         }
 
     def _troubles(self) -> dict[str, object]:
-        trail = Trail(self._graph)
+        trail = self._trail
 
         def describe(finding: Finding) -> dict[str, object]:
             cited = filter(None, map(trail.entries.get, finding.evidence[:EVIDENCE_MAX]))
@@ -175,13 +177,9 @@ class Exhibit:
                 ],
             }
 
-        def cause(group: Group) -> dict[str, object]:
-            first = replace(trail.tasks[group.tasks[0]], reason=None, error=group.example)
-            return {"note": _line(first.note), "tasks": [self._places[t] for t in group.tasks]}
-
         found = drift(trail)
         return {
-            "causes": list(map(cause, failures(trail)[0])),
+            "causes": [[self._places[task] for task in g.tasks] for g in failures(trail)[0]],
             "findings": list(map(describe, found.findings)),
             "unseen": list(map(describe, found.not_seen)),
         }
@@ -218,7 +216,7 @@ class Exhibit:
             end=self._since(span.end),
             parent=self._places.get(row.parent or ""),
             node=_line(row.node),
-            note=_line(row.note),
+            note=_line(replace(row, error=complaint(self._trail, row, own=True)).note),
             kind=definition.spec.kind if definition else "command",
             command=_work(definition.spec) if definition else _line(row.command),
             usage=self._bill.own.get(row.id),

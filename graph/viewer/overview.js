@@ -8,11 +8,13 @@ function alike(ends) {
   );
 }
 
-/** Each group is of tasks, or of attempts. It goes by its own note, or else its first one's. */
+/** Each group is of tasks, or of attempts. */
 function causeCards(groups, tone) {
   return some(groups, 4, (group) => {
-    const [{ state }, note] = [group[0], group.note ?? group[0].note];
-    const sufferers = [...new Set(group.map((end) => end.task ?? end))];
+    const [{ state, note }, sufferers] = [
+      group[0],
+      [...new Set(group.map((end) => end.task ?? end))],
+    ];
     const nodes = new Set(group.map((end) => run.nodes[end.node]?.name ?? end.node));
     const where = nodes.size === 1 && [...nodes][0] ? ` on ${[...nodes][0]}` : "";
     return make(
@@ -25,12 +27,7 @@ function causeCards(groups, tone) {
 }
 
 function whatWentWrong() {
-  const groups = run.causes.map(({ note, tasks: places }) =>
-    Object.assign(
-      places.map((place) => tasks[place]),
-      { note },
-    ),
-  );
+  const groups = run.causes.map((group) => group.map((index) => tasks[index]));
   const causes = new Set(groups.flat());
   const others = tasks.filter((task) => ["wrong", "idle"].includes(task.tone) && !causes.has(task));
   return section(
