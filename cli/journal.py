@@ -6,7 +6,7 @@ import time
 from argparse import Namespace
 
 from byway.cli.parsing import Commands, add_command
-from byway.files.home import find_home
+from byway.files.home import check_readable, find_home
 from byway.protocol.readable import body_as_json, timestamp
 from byway.protocol.records import Record
 
@@ -22,7 +22,8 @@ def register(commands: Commands) -> None:
 def journal(options: Namespace) -> int:
     from byway.journal.reader import Reader
 
-    reader = Reader(find_home().journal)
+    check_readable(path := find_home().journal)
+    reader = Reader(path)
     position = 0
     while True:
         page = reader.page(None, position)

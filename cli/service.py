@@ -14,7 +14,15 @@ from typing import NamedTuple
 from byway.cli.parsing import Commands, add_command
 from byway.cli.terminal import remark
 from byway.client.launch import stop_daemon
-from byway.files.home import SYSTEM_HOME, Home, find_home, remove, user_name, write_durably
+from byway.files.home import (
+    SYSTEM_HOME,
+    Home,
+    check_readable,
+    find_home,
+    remove,
+    user_name,
+    write_durably,
+)
 from byway.protocol.errors import BywayError
 
 UNIT = "byway.service"
@@ -109,12 +117,14 @@ def check(options: Namespace) -> int:
     home = find_home()
     if options.file or not options.policy:
         home.config = options.file or home.config
+        check_readable(home.config)
         check_config(home)
         remark(f"{home.config} is fine")
     if options.policy:
         home = Home(os.path.dirname(os.path.abspath(options.policy)))
         home.policy = options.policy
     if options.policy or (not options.file and os.path.lexists(home.policy)):
+        check_readable(home.policy)
         read_node_policy(home)
         remark(f"{home.policy} is fine")
     return 0

@@ -153,6 +153,15 @@ def remove(path: str) -> None:
         pass
 
 
+def check_readable(path: str, hint: str = "use sudo") -> None:
+    """Of a file in a node's folder, which the group that may use the socket cannot read."""
+    folder = os.path.dirname(path)
+    shut = os.path.exists(path) and not os.access(path, os.R_OK)
+    if os.path.isdir(folder) and (shut or not os.access(folder, os.X_OK)):
+        owner = user_name(os.stat(folder).st_uid)
+        raise BywayError(f"only {owner} and root may read {path}", hint)
+
+
 def user_name(uid: int) -> str:
     import pwd
 

@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeVar
 
 from byway.client.ssh import NOISE_BYTES_MAX, RELAY_READY, failure, remote_command
 from byway.files.blobs import Blobs
-from byway.files.home import Home, user_name
+from byway.files.home import Home, check_readable, user_name
 from byway.journal.reader import Reader
 from byway.protocol.codec import Decoder, Tagged, encode
 from byway.protocol.errors import BywayError, Malformed
@@ -68,7 +68,7 @@ def _receive(stream: BinaryIO) -> bytes | None:
 
 def serve_journal(home: Home, requests: BinaryIO, replies: BinaryIO) -> None:
     path = home.path if os.path.isfile(home.path) else home.journal
-    _check_access(path)
+    check_readable(path, "log in as one of them, or start the daemon and use --via")
     reader, blobs = Reader(path), Blobs(Home(os.path.dirname(path)))
     latest = reader.row(Shelf.LATEST, user_name(os.getuid()))
     opened = Opened(*reader.identity(), latest, RELEASE, PROTOCOL_OLDEST, PROTOCOL)
@@ -87,17 +87,6 @@ def serve_journal(home: Home, requests: BinaryIO, replies: BinaryIO) -> None:
         except BywayError as error:
             reply = Failure(error.message, error.hint)
         _send(replies, reply)
-
-
-def _check_access(path: str) -> None:
-    folder = os.path.dirname(path)
-    shut = os.path.exists(path) and not os.access(path, os.R_OK)
-    if os.path.isdir(folder) and (shut or not os.access(folder, os.X_OK)):
-        owner = user_name(os.stat(folder).st_uid)
-        raise BywayError(
-            f"only {owner} and root may read {path}",
-            "log in as one of them, or start the daemon and use --via",
-        )
 
 
 class DistantReader:

@@ -126,6 +126,10 @@ def test_a_member_of_the_group_gets_the_daemons_findings_and_is_told_what_needs_
     ash.run(["sh", "-c", 'chgrp nogroup "$0"; chmod 710 "$0"', ash.home])
     member = sys.executable, "-c", AS_A_MEMBER
     assert b"birch answers" in ash.run([*member, "doctor"]).stdout
+    (ash.home / "config.toml").chmod(0o600)
+    for command in ["journal"], ["service", "check"]:
+        assert b"may read" in (said := ash.run([*member, *command], check=False).stderr)
+        assert b"use sudo" in said
     ash.down()
     found = faults(ash, *member)
     assert set(found) == {"folder", "daemon"} and "sudo -u root" in found["folder"]
