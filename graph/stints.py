@@ -4,7 +4,7 @@ An end that somebody chose, by a cancel or a limit, is no drift. Nor is work tha
 """
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from byway.graph.findings import Finding, Unseen, cite
 from byway.graph.model import TaskRow
@@ -21,8 +21,9 @@ def attempts(trail: Trail) -> Iterator[Finding]:
         for stint in started:
             yield from _orphan(trail, task, stint)
             yield from _ending(trail, task, stint)
+        following = dict(pairwise(sorted({stint.number for stint in started})))
         for earlier, later in combinations(started, 2):
-            if later.number <= earlier.number + 1:
+            if later.number <= following.get(earlier.number, earlier.number):
                 yield from _overlap(trail, earlier, later)
         if task.state is State.SUCCEEDED and task.reason and trail.spec(task).fetch:
             evidence = cite(trail.last(task.id, "result"), trail.last(task.id, "settle"))
