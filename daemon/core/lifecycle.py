@@ -11,6 +11,7 @@ from byway.protocol.tasks import NO_DATA, Outcome, Spec, State
 BACK_OFF_SECONDS_FIRST = 1.0
 BACK_OFF_SECONDS_MAX = 60.0
 REPLAYS_MAX = 10
+NOT_RETRIED = "it could not be tried again"
 
 NEXT = {
     Phase.CHARGING: (Phase.HELD, Phase.QUEUED, Phase.SPREADING, Phase.SETTLED),
@@ -48,6 +49,18 @@ def unless_undone(task: Owned, outcome: Outcome, tasks: Table[Owned]) -> Outcome
             hint = f"use `byway resume {short(task.definition.run)}`, which does undone work afresh"
             return replace(outcome, state=State.FAILED, reason=reason, hint=hint, value=NO_DATA)
     return outcome
+
+
+def unless_it_ran(task: Owned, outcome: Outcome) -> Outcome:
+    """`refused` says that nothing ran. If only a retry is refused, the last attempt's end holds."""
+    ends = [each.outcome for each in task.tries if each.outcome]
+    ran = [end for end in ends if end.state is not State.REFUSED]
+    if outcome.state is not State.REFUSED or not ran:
+        return outcome
+    last = ran[-1]
+    cause = last.reason or last.error or f"exit code {last.exit_code}"
+    reason = f"{cause}; {NOT_RETRIED}: {outcome.reason}"
+    return Outcome(last.state, last.exit_code, reason, last.hint or outcome.hint, last.error)
 
 
 def replays_in_place(task: Owned, outcome: Outcome) -> bool:

@@ -17,6 +17,7 @@ from byway.daemon.core.lifecycle import (
     deserves_retry,
     lost_after,
     replays_in_place,
+    unless_it_ran,
     unless_undone,
 )
 from byway.daemon.core.market import Market
@@ -367,7 +368,7 @@ class Owner:
         self._endings.tell_of(task.definition.id, task.tries[-1].node)
 
     def settle(self, task: Owned, outcome: Outcome) -> None:
-        definition = task.definition
+        definition, outcome = task.definition, unless_it_ran(task, outcome)
         settle = Settle(run=definition.run, task=definition.id, outcome=outcome, seed=task.seed)
         task.last = self._context.write(settle, task.last).id
         task.outcome = outcome

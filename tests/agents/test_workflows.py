@@ -3,8 +3,11 @@
 from collections import Counter
 
 import pytest
+import trio
 
 from agents.scripted import call, turns, use
+from byway.agents import script as scripts
+from byway.agents.stops import Stopped
 from lab import wait_until
 
 
@@ -91,9 +94,11 @@ def test_a_script_has_no_way_out_and_its_mistakes_are_named(ash, script, complai
     assert b"Traceback" not in done.stderr and b"> command" not in done.stderr
 
 
-@pytest.mark.heavy
-def test_a_script_that_only_computes_is_stopped(ash):
-    assert b"TimeoutError" in run(ash, "while True: pass", check=False, timeout=170).stderr
+def test_a_script_that_only_computes_is_stopped(monkeypatch):
+    monkeypatch.setattr(scripts, "SECONDS_MAX", 0.5)
+    with scripts.starter("while True: pass", "", print) as start:
+        with pytest.raises(Stopped, match="time limit exceeded"):
+            trio.run(scripts.step, start)
 
 
 def test_resume_runs_only_what_failed(ash):

@@ -109,6 +109,19 @@ def test_a_broken_policy_fails_closed_and_a_reload_keeps_the_last_good_one(host)
     assert (decision["rule"]["then"], decision["rule"]["why"]) == ("deny", "Hands off.")
 
 
+def test_a_task_whose_retry_is_refused_is_not_said_never_to_have_run(node):
+    gate = node.cwd / "gate"
+    script = 'touch "$0.begun"; until [ -e "$0" ]; do sleep 0.05; done; exit 3'
+    task = node.detach("--retries", 1, "--", "sh", "-c", script, gate)
+    wait_until(gate.with_suffix(".begun").exists)
+    (node.home / "policy.toml").write_text('[[rule]]\nthen = "deny"\nwhy = "No more."\n')
+    node.byway("reload")
+    gate.touch()
+    done = node.byway("wait", task, check=False)
+    assert done.returncode == 3
+    assert b"exit code 3; it could not be tried again" in done.stderr
+
+
 def test_check_warns_of_a_gated_secret_without_the_sandbox(host):
     (path := host.cwd / "policy.toml").write_text(GATE)
     assert b"guards a secret, but" in host.byway("policy", "check", path).stderr

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
+from byway.daemon.core.lifecycle import NOT_RETRIED
 from byway.protocol.records import Shelf
 from byway.protocol.tasks import State
 from sim.judges.facts import Broken
@@ -80,7 +81,9 @@ class Once:
         if outcome.state in (State.SUCCEEDED, State.FAILED) and not task.spec.batch:
             if task.overruled:
                 outcome = replace(outcome, state=State.SUCCEEDED, reason="", hint="")
-            if outcome not in self._exits[task.match.task]:
+            exits = self._exits[task.match.task]
+            alike = (outcome.state, outcome.exit_code) in [(e.state, e.exit_code) for e in exits]
+            if outcome not in exits and not (alike and NOT_RETRIED in outcome.reason):
                 raise Broken(1, f"{task} {outcome.state}, but none of its attempts did")
         elif outcome.state is State.REFUSED and task.workers and self._whole(task.match.run):
             raise Broken(2, f"{task} ran, yet is said to be refused")
