@@ -96,9 +96,9 @@ def test_a_script_has_no_way_out_and_its_mistakes_are_named(ash, script, complai
 
 def test_a_script_that_only_computes_is_stopped(monkeypatch):
     monkeypatch.setattr(scripts, "SECONDS_MAX", 0.5)
-    with scripts.starter("while True: pass", "", print) as start:
-        with pytest.raises(Stopped, match="time limit exceeded"):
-            trio.run(scripts.step, start)
+    starter = scripts.starter("while True: pass", "", print)
+    with starter as start, pytest.raises(Stopped, match="time limit exceeded"):
+        trio.run(scripts.step, start)
 
 
 def test_resume_runs_only_what_failed(ash):
