@@ -16,6 +16,7 @@ from byway.agents.stops import Stopped
 from byway.protocol.text import clip
 
 SECONDS_MAX = 60.0  # Of computing. Waiting for tasks does not count.
+STALL_SECONDS_MAX = 600.0  # By the clock, between two calls: for a Monty that hangs.
 MEMORY_BYTES_MAX = 512 << 20
 PAUSES_MAX = 1_000_000  # One for each call, and one for each wait.
 ERROR_CHARS_MAX = 4000
@@ -65,7 +66,7 @@ def _session() -> Iterator[monty.MontySession]:
         "max_memory": MEMORY_BYTES_MAX,
         "max_suspensions": PAUSES_MAX,
     }
-    pool = monty.Monty(max_processes=1, execution_clock="cpu", request_timeout=2 * SECONDS_MAX)
+    pool = monty.Monty(max_processes=1, execution_clock="cpu", request_timeout=STALL_SECONDS_MAX)
     with (
         pool,
         pool.checkout(
