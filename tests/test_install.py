@@ -7,6 +7,8 @@ import pytest
 
 from lab import installing, require
 
+RENAMED = {"api": "byway", "agent": "byway/agents"}
+
 
 @pytest.fixture
 def source(tmp_path):
@@ -28,8 +30,9 @@ def test_the_demo_runs_from_a_wheel(isolated, host, source, tmp_path):
         names = archive.namelist()
     assert all(name.startswith(("byway/", "byway-")) for name in names)
     modules = {
-        f"byway/{module.relative_to(source).as_posix().removeprefix('api/')}"
+        f"{RENAMED.get(name, f'byway/{name}')}/{module.relative_to(package.parent)}"
         for package in source.glob("*/__init__.py")
+        for name in [package.parent.name]
         for module in package.parent.rglob("*.py")
     }
     units = {f"byway/systemd/{scope}/byway.service" for scope in ("system", "user")}
