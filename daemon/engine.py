@@ -35,6 +35,7 @@ T = TypeVar("T")
 DISK = "disk"  # The bell that rings when the disk runs low, fills up or has room again.
 INBOX_EVENTS_MAX = 4096  # When full, links stop being read.
 INLINE_COMMIT_SECONDS_MAX = 0.02  # A slower disk is written from a thread, so heartbeats go on.
+UNHURRIED_SECONDS = 0.01  # How long an event that holds nothing up may wait for others.
 RECOMMIT_SECONDS = 0.25
 RESERVE_BYTES_MAX = 32 << 20  # With less free, or under a twentieth of the disk, take no new work.
 WALL_DRIFT_SECONDS_MAX = 2.0
@@ -66,15 +67,22 @@ class Engine:
         self._stamper: Stamper | None = None
         self._inbox: list[Event] = []
         self._arrived = trio.Event()
+        self._idling = trio.CancelScope()
         self._drained = trio.lowlevel.ParkingLot()
         self._chores: deque[Callable[[], Awaitable[None]]] = deque()
         self._questions: dict[str, _Question] = {}  # Each is answered, if only by a refusal.
         self._commit_seconds = 0.0
         self._recommit_at: float | None = None  # Set while the disk refuses.
 
-    def post(self, event: Event) -> None:
+    def post(self, event: Event, *, hurry: bool = True) -> None:
+        if hurry:
+            self._arrived.set()
+        elif not self._inbox:
+            self._wake_within(UNHURRIED_SECONDS)
         self._inbox.append(event)
-        self._arrived.set()
+
+    def _wake_within(self, seconds: float) -> None:
+        self._idling.deadline = min(self._idling.deadline, trio.current_time() + seconds)
 
     async def wait_for_room(self) -> None:
         while len(self._inbox) >= INBOX_EVENTS_MAX:
@@ -137,8 +145,10 @@ class Engine:
 
     async def run(self, perform: Callable[[Effect], None]) -> None:
         while True:
-            with trio.move_on_after(max(0.0, self.node.next_due() - self.clock.now())):
+            self._wake_within(self.node.next_due() - self.clock.now())
+            with self._idling:
                 await self._arrived.wait()
+            self._idling = trio.CancelScope()
             await self.step(perform)
             if self._chores:
                 await self._chores.popleft()()

@@ -45,6 +45,7 @@ def claim(home: Home) -> None:
     for folder in (
         home.bin,
         home.blobs,
+        home.empties,
         home.porch,
         home.secrets,
         home.setups,

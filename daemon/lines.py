@@ -9,7 +9,7 @@ import trio
 from byway.files.home import SocketAddress, remove
 from byway.protocol.frames import Deframer, frame
 
-RECEIVE_BYTES = 256 << 10
+RECEIVE_BYTES = 120 << 10  # From 128 KiB on, the C library maps new memory for every read.
 
 
 def listen_at(path: str, backlog: int, group: int | None = None) -> socket.socket:
@@ -34,6 +34,7 @@ class Line:
         self._stream = trio.SocketStream(connected)
         self._deframer = Deframer()
         self._payloads: deque[bytes] = deque()
+        self.at_end = False  # The other side is gone.
 
     @classmethod
     def connect(cls, path: str) -> "Line":
@@ -45,21 +46,39 @@ class Line:
     def close(self) -> None:
         self._stream.socket.close()
 
-    async def send(self, payload: bytes) -> None:
+    async def send(self, *payloads: bytes) -> None:
         """If the other side is gone, the next `receive` says so."""
         try:
-            await self._stream.send_all(frame(payload))
+            await self._stream.send_all(b"".join(map(frame, payloads)))
         except trio.BrokenResourceError:
             pass
 
     async def receive(self) -> bytes | None:
         """None once the other side is gone."""
-        while not self._payloads:
-            try:
-                data = await self._stream.receive_some(RECEIVE_BYTES)
-            except trio.BrokenResourceError:
-                return None
-            if not data:
-                return None
-            self._payloads.extend(self._deframer.feed(data))
-        return self._payloads.popleft()
+        while not (self._payloads or self.at_end):
+            await self.wait_readable()
+            self._read()
+        return self._payloads.popleft() if self._payloads else None
+
+    async def wait_readable(self) -> None:
+        await trio.lowlevel.wait_readable(self._stream.socket)
+
+    def receive_all(self) -> list[bytes]:
+        """Whatever has come, without waiting."""
+        while self._read():
+            pass
+        payloads = list(self._payloads)
+        self._payloads.clear()
+        return payloads
+
+    def _read(self) -> bool:
+        """Gives whether there may be more."""
+        try:
+            data = os.read(self._stream.socket.fileno(), RECEIVE_BYTES)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            data = b""
+        self.at_end = not data
+        self._payloads.extend(self._deframer.feed(data))
+        return len(data) == RECEIVE_BYTES

@@ -111,7 +111,9 @@ class Daemon:
         self._leaving = trio.CancelScope()
         self._reader = Reader(home.journal)
         backlog = Backlog(self._reader)
-        node = Node(self._me, life.life, backlog, clock.now(), wall, restored=restored)
+        node = Node(
+            self._me, life.life, backlog, clock.now(), wall, restored=restored, boot=life.boot
+        )
         self._bells = Bells()
         self._engine = Engine(node, backlog, journal, clock, life, self._bells)
 

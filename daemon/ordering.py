@@ -72,6 +72,10 @@ class Ordering:
             b"BYWAY_ATTEMPT": b"%d" % start.number,
         }
 
+    def marked_by(self, start: Start) -> set[bytes]:
+        """The same, as entries of a process's environment."""
+        return {b"=".join(entry) for entry in self.marks(start).items()}
+
     def _confine(self, spec: Spec, attempt: str) -> "partial[list[str]]":
         return partial(
             sandbox.confine,
@@ -150,6 +154,13 @@ class Ordering:
             order["brief"] = encode(brief)
             is_secret = brief.model and (brief.model.secret or len(brief.key) >= KEY_BYTES_MIN)
             order["masks"] += [brief.key] if is_secret else []
+        return order
+
+    def order_in_convoy(self, start: Start, worker: str, sector: int) -> Run:
+        """It has no deadline, so the time does not matter."""
+        order = self.order(start, 0.0, self.warmth(start)[1], f"{worker}.code")
+        folders = list(self._spaces.folders(order["attempt"]))
+        order["convoy"] = {"sector": sector, "folders": folders, "spares": worker}
         return order
 
     def _brief(self, start: Start) -> Brief:

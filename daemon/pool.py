@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import msgpack
 import trio
@@ -14,6 +15,7 @@ from byway.daemon.lines import Line, listen_at
 from byway.daemon.worker.orders import (
     MARKER_BYTES,
     PRELOAD_VARIABLE,
+    SECTORS_MAX,
     Notice,
     Run,
     Stop,
@@ -29,14 +31,19 @@ IDLE_WORKERS_MAX = 64  # Beyond one for each slot: these are kept while a deep t
 IDLE_SECONDS = 15.0  # which is from this long to twice as long.
 PYTHON_NEEDS = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
 
+_pack = msgpack.Packer().pack
+
 
 class WorkerHandle:
     """A worker, dead or alive. What it would have said is in its marker."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self.pid = 0
         self.damaged = False
+        self.reusable = True
+        self.attempts: dict[str, int] = {}  # Those of a convoy, with the sectors that they hold.
+        self._sectors: list[int] | None = None  # The free ones, once its marker has any.
         self.code_folder = f"{path}.code"
         self.preload = self.key = ""
         self.idle_since = 0.0
@@ -49,22 +56,53 @@ class WorkerHandle:
     def alive(self) -> bool:
         return self._line is not None
 
-    async def send(self, order: Run | Stop) -> None:
+    def widen_marker(self) -> None:
+        if self._sectors is None:
+            with open(f"{self.path}.marker", "r+b") as marker:
+                os.posix_fallocate(marker.fileno(), 0, SECTORS_MAX * MARKER_BYTES)
+            self._sectors = list(range(1, SECTORS_MAX))
+
+    def reserve(self, attempt: str) -> int | None:
+        """A sector for the attempt, until its end is committed."""
+        if self._sectors:
+            self.attempts[attempt] = self._sectors.pop()
+        return self.attempts.get(attempt)
+
+    def forget(self, attempt: str) -> None:
+        if (sector := self.attempts.pop(attempt, 0)) and self._sectors is not None:
+            self._sectors.append(sector)
+
+    async def send(self, *orders: Run | Stop) -> None:
         if self._line:
-            await self._line.send(msgpack.packb(order))
+            await self._line.send(*map(_pack, orders))
+
+    async def wait_for_notices(self) -> None:
+        if self._line:
+            with suppress(trio.ClosedResourceError):  # Another task has seen that it is dead.
+                await self._line.wait_readable()
+
+    def notices(self) -> list[Notice]:
+        """Those that have come."""
+        payloads = self._line.receive_all() if self._line else []
+        if self._line and self._line.at_end:
+            self._hang_up()
+        return [msgpack.unpackb(payload) for payload in payloads]
 
     async def listen(self) -> Notice | None:
-        """Its next notice; or, once it is no longer `alive`, its last."""
+        """Its next notice, or None once it is no longer `alive`."""
         if self._line and (payload := await self._line.receive()):
             heard: Notice = msgpack.unpackb(payload)
             self.pid = heard["pid"]
             return heard
         self._hang_up()
+        return None
+
+    def marked(self) -> dict[str, Notice]:
         try:
-            return read_marker(f"{self._path}.marker")
+            return {state["attempt"]: state for state in read_marker(f"{self.path}.marker")}
         except (Malformed, OSError):
             self.damaged = True
-            return None
+            return {}
 
     def _hang_up(self) -> None:
         if self._line:
@@ -73,10 +111,12 @@ class WorkerHandle:
 
     def dismiss(self) -> None:
         self._hang_up()
-        remove(f"{self._path}.socket")
-        remove(f"{self._path}.marker")
-        if os.path.exists(self.code_folder):
-            threading.Thread(target=remove_tree, args=[self.code_folder], daemon=True).start()
+        remove(f"{self.path}.socket")
+        remove(f"{self.path}.marker")
+        for folder in filter(
+            os.path.exists, (self.code_folder, f"{self.path}.0", f"{self.path}.1")
+        ):
+            threading.Thread(target=remove_tree, args=[folder], daemon=True).start()
 
 
 class Pool:
@@ -101,7 +141,9 @@ class Pool:
                 worker.dismiss()
         return workers
 
-    async def acquire(self, preload: str = "", key: str = "") -> WorkerHandle:
+    async def acquire(
+        self, preload: str = "", key: str = "", *, for_convoy: bool = False
+    ) -> WorkerHandle:
         """Best of all, one whose interpreter has the same key."""
         fitting = [worker for worker in reversed(self._idle) if worker.preload == preload]
         warm = [worker for worker in fitting if worker.key == key]
@@ -112,10 +154,16 @@ class Pool:
                 worker = WorkerHandle(await trio.to_thread.run_sync(self._fork, preload))
             await worker.listen()
         worker.preload, worker.key = preload, key
+        if for_convoy:
+            try:
+                worker.widen_marker()
+            except OSError:
+                self.release(worker)
+                raise
         return worker
 
-    def release(self, worker: WorkerHandle, *, reusable: bool = True) -> None:
-        if reusable and worker.alive:
+    def release(self, worker: WorkerHandle) -> None:
+        if worker.reusable and worker.alive:
             worker.idle_since = trio.current_time()
             self._idle.append(worker)
         else:

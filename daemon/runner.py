@@ -1,4 +1,4 @@
-"""Carries out the core's Start, Signal and Retire: one trio task for each attempt.
+"""Carries out the core's Start, Signal and Retire: one trio task for each attempt, or convoy.
 
 An attempt goes to a second worker only on proof that the first never began it.
 """
@@ -6,22 +6,24 @@ An attempt goes to a second worker only on proof that the first never began it.
 import errno
 import logging
 import math
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.callers import ancestry, is_stray
-from byway.daemon.core.events import Exited, Overdue, Start
+from byway.daemon.conclusions import Conclusions
+from byway.daemon.convoy import Convoy
+from byway.daemon.core.events import Lingering, Overdue, Returned, Start
 from byway.daemon.engine import Engine
+from byway.daemon.jobs import Job
 from byway.daemon.ordering import Ordering
-from byway.daemon.outcomes import outcome_of, with_ending, with_value
 from byway.daemon.pool import Pool, WorkerHandle
 from byway.daemon.transfers import Transfers, until_it_works
-from byway.daemon.worker.orders import Exit, Notice
-from byway.daemon.worker.processes import boot_id, kill_marked
-from byway.daemon.workspace import Workspaces, spool_path, value_path
-from byway.files.blobs import Blobs, NoRoom
+from byway.daemon.worker.orders import Exit
+from byway.daemon.worker.processes import boot_id
+from byway.daemon.workspace import Workspaces
+from byway.files.blobs import Blobs
 from byway.files.home import Home, remove
 from byway.files.removal import remove_tree
 from byway.files.trees import Corrupt
@@ -34,24 +36,6 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 SURVEY_SECONDS = 5.0  # How long clients are kept waiting for an earlier life's workers to answer.
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Job:
-    start: Start
-    id: str
-    worker: WorkerHandle | None = None
-    heard: Notice | None = None
-    reusable: bool = True  # Whether its worker is.
-    ended_by: float = math.inf
-    stop: trio.Event = field(default_factory=trio.Event)
-    retired: trio.Event = field(default_factory=trio.Event)
-    preparing: trio.CancelScope = field(default_factory=trio.CancelScope)
-
-    @property
-    def workerless(self) -> bool:
-        """Whether it may have processes with no worker above them."""
-        return not self.worker.alive if self.worker else self.start.recovered
 
 
 class Runner:
@@ -75,6 +59,9 @@ class Runner:
         self._transfers = transfers
         self._bells = bells
         self._jobs: dict[str, Job] = {}
+        self._conclusions = Conclusions(home, engine, workspaces, ordering, transfers)
+        self._convoy_of: dict[str, Convoy] = {}
+        self._convoys: set[Convoy] = set()
         self._attempts_by_pid: dict[int, str] = {}
         self._surveyed = trio.Event()
         self._marker_damaged = False
@@ -83,22 +70,68 @@ class Runner:
     def start(self, start: Start) -> None:
         job = Job(start, attempt_id(start.definition.id, start.number))
         self._jobs[job.id] = job
-        self._nursery.start_soon(self._conduct, job)
+        if start.recovered or not start.unsynced_in:
+            self._nursery.start_soon(self._conduct, job, self._run)
+        elif convoy := self._convoy_of.get(start.after) if start.after else self._new_convoy(job):
+            self._convoy_of[job.id] = convoy
+            convoy.join(job)
+        else:
+            self._return(job)
+
+    def _new_convoy(self, first: Job) -> Convoy | None:
+        if not all(map(Blobs(self._home).has, first.start.definition.spec.blobs)):
+            return None
+        convoy = Convoy(self._engine, self._ordering, self._bells, self._on_end, self._return)
+
+        async def run() -> None:
+            self._convoys.add(convoy)
+            await convoy.run(self._pool, first)
+            self._convoys.remove(convoy)
+
+        self._nursery.start_soon(run)
+        return convoy
+
+    def _return(self, job: Job) -> None:
+        del self._jobs[job.id]
+        self._convoy_of.pop(job.id, None)
+        self._workspaces.unprepare(job.id)
+        self._engine.post(Returned(job.id))
+        self._bells.ring(ATTEMPT_ENDED)
+
+    def _on_end(self, job: Job, hurry: bool) -> None:
+        job.ended_by = self._engine.clock.now()
+        if job.exit and (outcome := self._conclusions.at_once(job, job.exit)):
+            self._engine.post(job.exited(outcome), hurry=hurry)
+        else:
+            self._nursery.start_soon(self._conduct, job, self._conclude)
 
     def signal(self, attempt: str) -> None:
         if job := self._jobs.get(attempt):
             job.stop.set()
-            job.preparing.cancel()
+            if job.preparing:
+                job.preparing.cancel()
+            if convoy := self._convoy_of.get(attempt):
+                convoy.stop(attempt)
 
     def retire(self, attempt: str) -> None:
-        self._jobs[attempt].retired.set()
+        job = self._jobs.pop(attempt)
+        self._bells.ring(job.start.definition.id)
+        self._bells.ring(ATTEMPT_ENDED)
+        if job.worker:
+            job.worker.forget(attempt)
+        if convoy := self._convoy_of.pop(attempt, None):
+            convoy.leave_if_done()
+        elif job.worker and not job.worker.attempts:
+            self._pool.release(job.worker)
+        self._clear(attempt, job.exit)
 
     def is_running(self, attempt: str) -> bool:
         return attempt in self._jobs
 
     def workers(self) -> list[tuple[int, str]]:
         """The pid of each that is busy, and its attempt."""
-        return list(self._attempts_by_pid.items())
+        convoys = [(c.worker.pid, c.running.id) for c in self._convoys if c.worker and c.running]
+        return [*self._attempts_by_pid.items(), *convoys]
 
     def attempt_above(self, pid: int) -> str | None:
         """The attempt that a process is part of. Workers adopt orphans, so none gets away."""
@@ -108,14 +141,15 @@ class Runner:
         for ancestor in line:
             if ancestor in self._attempts_by_pid:
                 return self._attempts_by_pid[ancestor]
-        workerless = [self._marks(job) for job in self._jobs.values() if job.workerless]
+        for convoy in self._convoys:
+            if convoy.worker and convoy.worker.pid in line and (job := convoy.caller()):
+                return job.id
+        marked_by = self._ordering.marked_by
+        workerless = [marked_by(job.start) for job in self._jobs.values() if job.workerless]
         if not line or is_stray(line, self._home, workerless):
             # Either its worker will answer, or it is about to be killed.
             raise Unreachable("this task's worker does not answer", f"see {self._home.log}")
         return None
-
-    def _marks(self, job: Job) -> set[bytes]:
-        return {b"=".join(entry) for entry in self._ordering.marks(job.start).items()}
 
     async def survey(self) -> None:
         """Match the workers of an earlier life with the attempts that were recovered."""
@@ -129,38 +163,44 @@ class Runner:
             for worker in workers:
                 nursery.start_soon(self._identify, worker)
         self._surveyed.set()
-        for attempt in sorted(stale):
-            await self._clear(attempt)
+        for attempt in sorted(stale - self._jobs.keys()):
+            self._clear(attempt)
 
     async def _identify(self, worker: WorkerHandle) -> None:
-        heard = await worker.listen()
+        """Once it has answered it begins nothing more, so its marker then has all that it did."""
+        latest = await worker.listen()
+        running = latest["attempt"] if latest else ""
+        worker.reusable = False
+        for attempt, heard in (worker.marked() | ({running: latest} if latest else {})).items():
+            if (job := self._jobs.get(attempt)) and job.start.recovered:
+                job.worker, job.heard = worker, heard
+                worker.attempts[attempt] = 0
+                if "exit" in heard:  # It has heard of nothing that this life has decided.
+                    job.ended_by = self._began
         self._marker_damaged |= worker.damaged
-        if heard and (job := self._jobs.get(heard["attempt"])) and job.start.recovered:
-            job.worker, job.heard, job.reusable = worker, heard, False
-            if "exit" in heard:  # It has heard of nothing that this life has decided.
-                job.ended_by = self._began
-            if worker.alive:
-                self._attempts_by_pid[worker.pid] = job.id
-            return
-        if heard and heard["attempt"] and worker.alive:
+        if running in worker.attempts:
+            self._attempts_by_pid[worker.pid] = running
+            if self._jobs[running].start.unsynced_in:
+                self._engine.post(Lingering(running))
+        elif running:
             await worker.send({"kind": "stop"})  # The journal was restored from before its start.
-        worker.dismiss()
+        if not worker.attempts:
+            worker.dismiss()
 
-    async def _conduct(self, job: Job) -> None:
+    async def _conduct(self, job: Job, to_end: Callable[[Job], Awaitable[Outcome | None]]) -> None:
         try:
-            outcome = await self._run(job)
+            outcome = await to_end(job)
         except BywayError as error:
             outcome = Outcome(State.REFUSED, reason=error.message, hint=error.hint)
         except (OSError, RecursionError) as error:
             outcome = await self._write_off(job, error)
-        self._engine.post(Exited(job.id, outcome, job.ended_by))
-        await job.retired.wait()
-        del self._jobs[job.id]
-        self._bells.ring(job.start.definition.id)
-        self._bells.ring(ATTEMPT_ENDED)
-        if job.worker:
-            self._pool.release(job.worker, reusable=job.reusable)
-        await self._clear(job.id)
+        if outcome:
+            self._engine.post(job.exited(outcome))
+        else:
+            self._return(job)
+
+    async def _conclude(self, job: Job) -> Outcome:
+        return await self._conclusions.conclude(job, job.exit)
 
     async def _write_off(self, job: Job, error: Exception) -> Outcome:
         """What a task does to its files may cost it its outcome, but must not cost the node."""
@@ -169,32 +209,40 @@ class Runner:
         if not (job.worker or job.start.recovered):
             return Outcome(State.REFUSED, reason=f"{node} could not start it: {error}", hint=hint)
         if job.worker:
-            job.reusable = False
-            self._attempts_by_pid.pop(job.worker.pid, None)
-            if job.worker.alive:
+            job.worker.reusable = False
+            if self._attempts_by_pid.get(job.worker.pid) == job.id:
+                del self._attempts_by_pid[job.worker.pid]
                 await job.worker.send({"kind": "stop"})
         reason = f"{node} could not take in its result: {error}"
         return Outcome(State.LOST, reason=reason, hint=f"it may have run; {hint}")
 
-    async def _clear(self, attempt: str) -> None:
+    def _clear(self, attempt: str, ended: Exit | None = None) -> None:
         try:
-            folders = self._workspaces.clear(attempt)
+            folders = self._workspaces.clear(attempt, ended)
         except OSError as error:
             log.warning("attempt %s cannot be cleared away: %s", attempt, error)
             return
         for folder in folders:
-            await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
+            self._nursery.start_soon(self._remove, folder)
 
-    async def _run(self, job: Job) -> Outcome:
+    async def _remove(self, folder: str) -> None:
+        await trio.to_thread.run_sync(remove_tree, folder, abandon_on_cancel=True)
+
+    async def _run(self, job: Job) -> Outcome | None:
+        """None for an attempt of an earlier life's convoy that surely never began."""
         if job.start.definition.spec.tool:
             return Outcome(State.SUCCEEDED, 0)  # Getting past the policy is all that it is for.
         if job.start.recovered:
             await self._surveyed.wait()
-            if job.worker:
-                return await self._conclude(job, await self._attend(job, job.worker))
-            if self._marker_damaged:
-                return await self._conclude(job, None)
-        with job.preparing:
+            if job.worker and self._attempts_by_pid.get(job.worker.pid) == job.id:
+                await self._attend(job, job.worker)
+            if job.worker or self._marker_damaged or job.start.unsynced_in not in ("", boot_id()):
+                return await self._conclude(job)
+            if job.start.unsynced_in:
+                return None
+        with trio.CancelScope() as job.preparing:
+            if job.stop.is_set():
+                job.preparing.cancel()
             await until_it_works(self._prepare, job)
         preload, key = self._ordering.warmth(job.start)
         for _ in range(WORKER_FAILURES_MAX):
@@ -208,9 +256,9 @@ class Runner:
             )
             self._attempts_by_pid[worker.pid] = job.id
             await worker.send(order)
-            ended = await self._attend(job, worker)
+            await self._attend(job, worker)
             if job.heard or worker.damaged:
-                return await self._conclude(job, ended)
+                return await self._conclude(job)
             worker.dismiss()
             job.ended_by = math.inf
         raise BywayError(f"workers on {self._engine.life.name} keep dying", f"see {self._home.log}")
@@ -243,7 +291,7 @@ class Runner:
                 raise cause from None
             raise
 
-    async def _attend(self, job: Job, worker: WorkerHandle) -> Exit | None:
+    async def _attend(self, job: Job, worker: WorkerHandle) -> None:
         """Listen until the attempt or the worker ends. `job.heard` shows whether it began."""
 
         async def pass_on_stop() -> None:
@@ -259,49 +307,11 @@ class Runner:
                     self._engine.post(Overdue(job.id, job.heard["overdue"]))
                 if not worker.alive or (job.heard and "exit" in job.heard):
                     break
-                if (heard := await worker.listen()) and heard["attempt"] == job.id:
+                heard = await worker.listen() or worker.marked().get(job.id)
+                if heard and heard["attempt"] == job.id:
                     job.heard = heard
                     if "exit" not in heard:
                         self._bells.ring(job.start.definition.id)
             nursery.cancel_scope.cancel()
         job.ended_by = min(job.ended_by, self._engine.clock.now())
         self._attempts_by_pid.pop(worker.pid, None)
-        return job.heard.get("exit") if job.heard else None
-
-    async def _conclude(self, job: Job, ended: Exit | None) -> Outcome:
-        if ended is None:
-            log.warning("attempt %s is lost: its worker is gone", job.id)
-            await trio.to_thread.run_sync(kill_marked, self._marks(job))
-        stdout = await self._transfers.seal(spool_path(self._home, job.id, "stdout"))
-        stderr = await self._transfers.seal(spool_path(self._home, job.id, "stderr"))
-        spec, node = job.start.definition.spec, self._engine.life.name
-        if ended and ended["boot"] != boot_id() and (spec.fetch or spec.patch):
-            ended = None  # Its files were never flushed, and may not be what it wrote.
-        outcome = outcome_of(ended, stdout, stderr, Blobs(self._home), node)
-        if spec.function and ended:
-            value = await self._transfers.seal(value_path(self._home, job.id))
-            outcome = with_value(outcome, ended, value, Blobs(self._home), node)
-        if spec.agent and ended and outcome.state is not State.LOST:
-            value = await self._transfers.seal(value_path(self._home, job.id))
-            outcome = with_ending(outcome, value, Blobs(self._home))
-        if not (spec.fetch or spec.patch):
-            return outcome
-        try:
-            return await until_it_works(self._harvest, job, outcome)
-        except (BywayError, RecursionError) as error:
-            if outcome.state is State.SUCCEEDED:
-                why = error.message if isinstance(error, BywayError) else "they lie too deep"
-                outcome.state = State.FAILED
-                outcome.reason = f"its files could not be fetched: {why}"
-            return outcome
-
-    async def _harvest(self, job: Job, outcome: Outcome) -> Outcome:
-        """A full disk is waited out. Files too large for a disk that is not full will never fit."""
-        spec = job.start.definition.spec
-        try:
-            return await trio.to_thread.run_sync(self._workspaces.harvest, spec, job.id, outcome)
-        except OSError as error:
-            too_large = isinstance(error, NoRoom) and self._engine.disk_state() == "ok"
-            if too_large or job.stop.is_set():
-                raise BywayError(error.strerror or str(error)) from None
-            raise

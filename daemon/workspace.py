@@ -1,9 +1,12 @@
 """What surrounds an attempt on its executor: its folders, and its output files."""
 
 import os
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from byway.daemon.worker.folders import SpareFolders
+from byway.daemon.worker.orders import Exit
 from byway.files.blobs import Blobs
 from byway.files.home import Home, remove
 from byway.files.removal import remove_tree
@@ -18,6 +21,7 @@ from byway.protocol.text import printable
 
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 PER_TASK = ("BYWAY_ITEM", "BYWAY_REJECTED")  # Tasks that differ only in these share a setup.
+SPARE_FOLDERS_MAX = 64
 STDIN_NAME = ".stdin"
 UNPREPARED_NAME = ".unprepared"  # There until what `--setup` made is in the attempt's folder.
 
@@ -46,6 +50,8 @@ class Workspaces:
         self._home = home
         self._blobs = Blobs(home)
         self._secrets = Secrets(home)
+        self._spares = SpareFolders(f"{home.empties}/folder", SPARE_FOLDERS_MAX)
+        self._bare: set[str] = set()  # The attempts whose folders may become spares.
 
     def folders(self, attempt: str) -> tuple[str, str]:
         return f"{self._home.work}/{attempt}", f"{self._home.work}/{attempt}.tmp"
@@ -85,7 +91,11 @@ class Workspaces:
         if spec.files:
             remove_tree(folder)  # An earlier life may have been cut off in this.
         for path in (folder, temporary):
-            os.makedirs(path, mode=0o700, exist_ok=True)
+            if spec.is_bare:
+                self._bare.add(attempt)
+                self._spares.make(path)
+            else:
+                os.makedirs(path, mode=0o700, exist_ok=True)
         if spec.sandbox and spec.function:  # It may write this file, but not make it.
             os.close(os.open(value_path(self._home, attempt), os.O_CREAT, 0o600))
         if spec.secrets:
@@ -129,14 +139,29 @@ class Workspaces:
             outcome.changes = self._blobs.take(changes, abandoned=True)
         return outcome
 
-    def clear(self, attempt: str) -> list[str]:
+    def unprepare(self, attempt: str) -> None:
+        """It never began, though its worker may have got as far as its folders."""
+        for folder in self.folders(attempt):
+            with suppress(OSError):
+                os.rmdir(folder)
+
+    def clear(self, attempt: str, ended: Exit | None) -> list[str]:
         """Remove what is quick to remove. Gives the folders that are left for `remove_tree`."""
+        if ended and ended.get("tidy") and not ended["stopped"]:
+            for stream in STREAMS:
+                if ended[stream]:
+                    remove(spool_path(self._home, attempt, stream))
+            if ended.get("value"):
+                remove(value_path(self._home, attempt))
+            return []
         self._secrets.release(attempt)
         clear_spool(self._home, attempt)
-        left = []
+        left, bare = [], attempt in self._bare
+        self._bare.discard(attempt)
         for folder in self.folders(attempt):
             try:
-                os.rmdir(folder)
+                if not (bare and self._spares.take_back(folder)):
+                    os.rmdir(folder)
             except FileNotFoundError:
                 pass
             except OSError:

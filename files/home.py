@@ -38,6 +38,7 @@ class Home:
         self.secrets = f"{self.path}/secrets"
         self.setups = f"{self.path}/setups"
         self.spool = f"{self.path}/spool"
+        self.empties = f"{self.path}/empties"
         self.work = f"{self.path}/work"
         self.workers = f"{self.path}/workers"
 

@@ -74,7 +74,7 @@ class Offer(About, kw_only=True):
 
 
 class Accept(About, kw_only=True):
-    """The attempt starts as soon as this is committed."""
+    """The attempt starts as soon as this is committed. One in a convoy may have started."""
 
     checks: list[Rule] = []  # What the executor's own policy demands of its result.
     sandboxed: bool = False

@@ -129,6 +129,12 @@ class Spec(Plain):
         return not (self.batch or self.scope)
 
     @property
+    def is_bare(self) -> bool:
+        """Whether it needs nothing but empty folders, and leaves nothing but its output."""
+        given = self.files or self.setup or self.secrets or self.stdin.blob
+        return not (given or self.fetch or self.patch or self.sandbox or self.agent or self.tool)
+
+    @property
     def command(self) -> str:
         """The arguments as a shell would take them, for people to read."""
         words = [printable(argument) for argument in self.argv]

@@ -36,6 +36,7 @@ class Load(Tagged):
     gpus: Count = 0  # Devices that nothing holds.
     lent: dict[str, list[int]] = {}  # By run: for each lent device, its deepest holder's depth.
     only_below: dict[str, int] | None = None  # If drained: by run, the depth that waits there.
+    ahead: dict[str, Count] = {}  # By kind of brief work: Offers that may come with no slot free.
 
 
 class Profile(Tagged):

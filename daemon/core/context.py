@@ -14,8 +14,11 @@ from byway.protocol.tasks import Member, State, Task
 
 
 class Context:
-    def __init__(self, me: Member, life: str, archive: Archive, now: float, wall: float) -> None:
+    def __init__(
+        self, me: Member, life: str, boot: str, archive: Archive, now: float, wall: float
+    ) -> None:
         self.me = me
+        self.boot = boot
         self.now = now  # Never goes back, and runs on through suspends, restarts and reboots.
         self.wall = wall
         self.disk: DiskState = "ok"

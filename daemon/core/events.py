@@ -89,6 +89,19 @@ class Exited(Struct):
     attempt: str
     outcome: Outcome
     ended_by: float = math.inf  # On the node's clock. A stop from then on came too late to matter.
+    seconds: float = math.inf  # How long it took its worker.
+
+
+class Lingering(Struct):
+    """The attempt of a convoy has begun, and is not proving brief. None will follow it."""
+
+    attempt: str
+
+
+class Returned(Struct):
+    """The attempt of a convoy has not begun, and its Start is forgotten."""
+
+    attempt: str
 
 
 class Collected(Struct):
@@ -144,6 +157,8 @@ Event = (
     | Attending
     | Overdue
     | Exited
+    | Lingering
+    | Returned
     | Collected
     | Delivered
     | Found
@@ -164,6 +179,8 @@ class Start(Struct):
     deadline: float | None  # On the node's clock.
     recovered: bool = False
     gpus: list[int] = []  # Which of the node's devices, counting from 0.
+    unsynced_in: str = ""  # In a convoy: the boot, without which no marker is sure to show a start.
+    after: str = ""  # The attempt in front of it there.
 
 
 class Signal(Struct):

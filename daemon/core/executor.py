@@ -1,17 +1,21 @@
 """The executor's half of a task: take or decline an Offer, stop the attempt, report its Result."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from byway.daemon.core import rules
 from byway.daemon.core.context import Context
+from byway.daemon.core.convoys import kind_of_work
 from byway.daemon.core.endings import Endings, ended_as
-from byway.daemon.core.events import Exited, Overdue, Retire, Signal, Start
+from byway.daemon.core.events import Exited, Lingering, Overdue, Retire, Returned, Signal, Start
 from byway.daemon.core.market import Market
-from byway.daemon.core.placement import Need, lacks, suits
+from byway.daemon.core.placement import SLOTS, Need, lacks, suits
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Hosted
 from byway.daemon.core.slots import lane_of
 from byway.protocol.ids import attempt_id
+from byway.protocol.limits import BRIEF_SECONDS_MAX
 from byway.protocol.messages import Accept, Decline, Finish, Offer, Result, Supersede
 from byway.protocol.policy import Rule
 from byway.protocol.records import Stop
@@ -24,12 +28,14 @@ class Executor:
         self._post = post
         self._endings = endings
         self._market = market
+        self._convoys = market.convoys
         self._attempts = context.tables.attempts
 
     def recover(self) -> None:
         for attempt in self._attempts.open.values():
             self._start(attempt, recovered=True)
-            self._market.slots.lend(attempt.id, attempt.unfinished_children > 0)
+            if attempt.unfinished_children:
+                self._market.slots.lend(attempt.id, True)
             if attempt.stopping:
                 self._context.emit(Signal(attempt.id))
             self._context.timers.set(self.review, attempt.id, self._context.now)
@@ -47,38 +53,116 @@ class Executor:
         self._market.repeat(owner)
         # Only an owner that was restored from a backup offers an attempt for a second time.
         earlier = self._attempts.get(attempt_id(task.id, offer.attempt))
-        collected = context.collected(task.run)
-        if not earlier and (reason := collected or self._objection(owner, offer)):
-            decline = Decline(run=task.run, task=task.id, attempt=offer.attempt, reason=reason)
-            decline.final = bool(collected)
-            self._post.send(owner, decline)
+        if earlier:
+            self._on_second_offer(owner, offer, earlier)
+        elif collected := context.collected(task.run):
+            self._decline(offer, collected, final=True)
+        elif objection := self._objection(owner, offer):
+            self._decline(offer, objection)
+        elif lacking := self._lacking(owner, task):
+            if not (lacking == SLOTS and self._line_up(offer)):
+                self._decline(offer, f"it must wait for {lacking}")
+        else:
+            self._take(offer)
+
+    def _decline(
+        self, offer: Offer, reason: str, *, final: bool = False, rules: Sequence[Rule] = ()
+    ) -> None:
+        self._convoys.doubt(kind_of_work(offer.definition))  # Or it would be offered again at once.
+        decline = Decline(run=offer.run, task=offer.task, attempt=offer.attempt, reason=reason)
+        self._post.send(offer.definition.owner, replace(decline, final=final, rules=list(rules)))
+
+    def _take(self, offer: Offer) -> None:
+        context = self._context
+        accept = Accept(run=offer.run, task=offer.task, attempt=offer.attempt)
+        if objecting := self._apply_policy(offer, accept):
+            self._decline(offer, "policy", rules=objecting)
             return
-        accept = Accept(run=task.run, task=task.id, attempt=offer.attempt)
-        if not earlier:
-            if objecting := self._apply_policy(offer, accept):
-                decline = Decline(
-                    run=task.run, task=task.id, attempt=offer.attempt, reason="policy"
-                )
-                self._post.send(owner, replace(decline, rules=objecting))
-                return
-            task = _as_it_runs(offer, accept)
-        record = self._post.send(owner, accept)
-        if earlier and earlier.definition.owner != owner:
+        task = _as_it_runs(offer, accept)
+        attempt = Hosted(task, offer.attempt, context.wall, self._post.send(task.owner, accept))
+        attempt.deadline = context.after(offer.deadline)
+        attempt.gpus = self._market.slots.pick_gpus(task)
+        if kind := self._brief_kind(offer):
+            self._convoys.lead(kind, attempt.id)
+            attempt.unsynced_in = context.boot
+        self._attempts.put(attempt.id, attempt, is_open=True)
+        self._start(attempt)
+        self.review(attempt.id)
+
+    def _brief_kind(self, offer: Offer) -> str:
+        """Empty unless the attempt is fit for a convoy, and nothing need be said in its Accept."""
+        task, policies = offer.definition, [self._context.policy]
+        if not self._convoys.is_brief(kind := kind_of_work(task)):
+            return ""
+        timed = offer.deadline is not None or offer.start_within is not None
+        confined = any(r.then == "sandbox" for r in rules.applying(task, task.spec.policies))
+        return "" if timed or offer.rejected or confined or rules.applying(task, policies) else kind
+
+    def _line_up(self, offer: Offer) -> bool:
+        context, task = self._context, offer.definition
+        if not self._market.lines_up_for(task.owner):
+            return False
+        attempt = Hosted(task, offer.attempt, context.wall, context.trigger_id, lined_up=True)
+        if not (after := self._convoys.follow(self._brief_kind(offer), attempt.id)):
+            return False
+        attempt.unsynced_in = context.boot
+        self._attempts.put(attempt.id, attempt, is_open=True)
+        self._start(attempt, after=after)
+        self.review(attempt.id)
+        return True
+
+    def _begin(self, key: str) -> None:
+        """If the attempt was lined up, its turn has come, as has that of any in front of it."""
+        for begun in self._convoys.reach(key):
+            if (attempt := self._attempts.open.get(begun)) and attempt.lined_up:
+                task = attempt.definition
+                accept = Accept(run=task.run, task=task.id, attempt=attempt.number)
+                attempt.accepted = self._post.send(task.owner, accept, attempt.accepted)
+                attempt.started, attempt.lined_up = self._context.wall, False
+                self._attempts.put(begun, attempt, is_open=True)
+                self._market.slots.take(begun, task)
+
+    def on_lingering(self, event: Lingering) -> None:
+        if attempt := self._attempts.open.get(event.attempt):
+            self._begin(attempt.id)
+            self._convoys.close(attempt.id)
+            self._convoys.doubt(kind_of_work(attempt.definition))
+            self._market.update(attempt.definition.owner)
+
+    def on_returned(self, event: Returned) -> None:
+        if not (attempt := self._attempts.open.get(event.attempt)):
+            return
+        task = attempt.definition
+        self._convoys.close(attempt.id)
+        self._convoys.doubt(kind_of_work(task))
+        if attempt.lined_up:
+            self._convoys.leave(attempt.id)
+            self._attempts.delete(attempt.id)
+            self._endings.unwatch(task, self.review, attempt.id)
+            reason = "the tasks in front of it did not prove brief"
+            decline = Decline(run=task.run, task=task.id, attempt=attempt.number, reason=reason)
+            self._post.send(task.owner, decline, attempt.accepted, attempt.heard)
+            self._market.repeat(task.owner)
+            return
+        attempt.unsynced_in = ""  # It has its slot, and now runs there alone.
+        self._attempts.put(attempt.id, attempt, is_open=True)
+        self._context.emit(Start(task, attempt.number, attempt.deadline))
+        if attempt.stopping:
+            self._context.emit(Signal(attempt.id))
+
+    def _on_second_offer(self, owner: str, offer: Offer, earlier: Hosted) -> None:
+        task = offer.definition
+        if earlier.lined_up and not earlier.outcome and earlier.definition.owner == owner:
+            return  # One answer will serve for both.
+        record = self._post.send(owner, Accept(run=task.run, task=task.id, attempt=offer.attempt))
+        if earlier.definition.owner != owner:
             # Its parent has run again on another node, which would never get the first Result.
             lost = Outcome(State.LOST, reason="it began before a node was restored from a backup")
             outcome = earlier.outcome or lost
             result = Result(run=task.run, task=task.id, attempt=offer.attempt, outcome=outcome)
             self._post.send(owner, result, record)
-            return
-        if earlier:
+        else:
             self._report(earlier)
-            return
-        attempt = Hosted(task, offer.attempt, context.wall, record)
-        attempt.deadline = context.after(offer.deadline)
-        attempt.gpus = self._market.slots.pick_gpus(task)
-        self._attempts.put(attempt.id, attempt, is_open=True)
-        self._start(attempt, recovered=False)
-        self.review(attempt.id)
 
     def _apply_policy(self, offer: Offer, accept: Accept) -> list[Rule]:
         """Gives the rules that stand in its way. What the others demand goes in the Accept."""
@@ -101,17 +185,19 @@ class Executor:
             return fate.outcome.reason
         if any(left is not None and left < 0 for left in (offer.deadline, offer.start_within)):
             return "it is too late to start"
-        if not suits(self._context.me, need := Need.of(task.spec)):
-            return "the node no longer suits it"
-        lacking = lacks(self._market.own_load(owner), lane_of(task), need)
-        return lacking and f"it must wait for {lacking}"
+        return "" if suits(self._context.me, Need.of(task.spec)) else "the node no longer suits it"
 
-    def _start(self, attempt: Hosted, *, recovered: bool) -> None:
-        self._market.slots.take(attempt.id, attempt.definition, attempt.gpus)
-        self._endings.watch(attempt.definition, self.review, attempt.id)
-        self._context.emit(
-            Start(attempt.definition, attempt.number, attempt.deadline, recovered, attempt.gpus)
-        )
+    def _lacking(self, owner: str, task: Task) -> str:
+        return lacks(self._market.own_load(owner), lane_of(task), Need.of(task.spec))
+
+    def _start(self, attempt: Hosted, *, recovered: bool = False, after: str = "") -> None:
+        task, key = attempt.definition, attempt.id
+        if not attempt.lined_up:
+            self._market.slots.take(key, task, attempt.gpus)
+        self._endings.watch(task, self.review, key)
+        start = Start(task, attempt.number, attempt.deadline, recovered, attempt.gpus)
+        start.unsynced_in, start.after = attempt.unsynced_in, after
+        self._context.emit(start)
 
     def review(self, key: str) -> None:
         """Stop the attempt if it, or a task above it, has ended."""
@@ -176,6 +262,7 @@ class Executor:
         attempt = self._attempts.open.get(event.attempt)
         if attempt is None:
             return
+        self._begin(attempt.id)
         task, outcome = attempt.definition, event.outcome
         # A parent whose children were stopped under it has not done its job, whatever it says.
         cut_short = attempt.has_children and outcome.state is not State.LOST
@@ -193,6 +280,17 @@ class Executor:
             cause = attempt.heard or attempt.accepted
             self._endings.conclude(task, outcome, had_children=attempt.has_children, cause=cause)
         self._report(attempt)
+        self._learn_pace(attempt, event)
+        if follower := self._convoys.leave(attempt.id):
+            self._begin(follower)
+
+    def _learn_pace(self, attempt: Hosted, event: Exited) -> None:
+        if kind := kind_of_work(attempt.definition):
+            succeeded = event.outcome.state is State.SUCCEEDED and not attempt.has_children
+            if succeeded and event.seconds <= BRIEF_SECONDS_MAX:
+                self._convoys.learn(kind, event.seconds)
+            else:
+                self._convoys.doubt(kind)
 
     def _report(self, attempt: Hosted) -> None:
         if attempt.outcome is None:

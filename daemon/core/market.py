@@ -7,6 +7,7 @@ Loads are hints: a stale one costs a Decline or a short delay, and the next one 
 from msgspec.structs import replace
 
 from byway.daemon.core.context import Context
+from byway.daemon.core.convoys import Convoys, kind_of_work
 from byway.daemon.core.events import Reconfigured, Respond, SecretsChanged, Transmit
 from byway.daemon.core.placement import SLOTS, Need, lacks, place, suits
 from byway.daemon.core.queue import Queue
@@ -23,6 +24,7 @@ class Market:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.slots = Slots(context.me.slots, context.me.gpus, context.me.memory)
+        self.convoys = Convoys()
         self.reputation = Reputation(context)
         self.queue = Queue()
         self.heard: dict[str, Load] = {}
@@ -81,12 +83,23 @@ class Market:
     def answered(self, node: str, slots: int, *, accepted: bool) -> None:
         """Guess the node's room until its next Load, which follows the answer."""
         if load := self.heard.get(node):
-            self.heard[node] = replace(load, share=max(0, load.share - slots) if accepted else 0)
+            share, ahead = (max(0, load.share - slots), load.ahead) if accepted else (0, {})
+            self.heard[node] = replace(load, share=share, ahead=ahead)
 
     def own_load(self, owner: str) -> Load:
         if self._context.disk != "ok":
             return NO_ROOM
-        return self.slots.load_for(owner, drained=self._context.me.drained)
+        load = self.slots.load_for(owner, drained=self._context.me.drained)
+        if self.lines_up_for(owner):
+            load.ahead = self.convoys.room_for(owner, load.free)
+        return load
+
+    def lines_up_for(self, owner: str) -> bool:
+        """A convoy keeps its slot, so it must run out when another owner's turn has come."""
+        context = self._context
+        return context.disk == "ok" and not (
+            context.me.drained or self.slots.wanted_by_others(owner)
+        )
 
     def next_placement(self) -> tuple[str, str] | None:
         """A task and a node with room for it. With none left, work out where we are waiting."""
@@ -94,20 +107,38 @@ class Market:
         wants: dict[str, int] = {}
         if self.queue.size and self._context.disk != "full":
             loads = self._loads()
+            rivals: dict[str, list[str]] = {}  # By node: the tasks that lack only a slot there.
             for line, task in self.queue.heads():
                 nodes = self.reputation.trusted(line.lane, self._nodes_for(line.need))
                 stocked = self.reputation.stocked(self._context.tables.tasks.open[task].definition)
                 if node := place(line.need, line.lane, nodes, loads, stocked):
                     return task, node
                 for node in nodes:
-                    only_slots = lacks(loads[node], line.lane, line.need) == SLOTS
-                    wanted = line.need.slots if only_slots else 0
-                    wants[node] = min(filter(None, (wants.get(node), wanted)), default=0)
+                    wants.setdefault(node, 0)
+                    if lacks(loads[node], line.lane, line.need) == SLOTS:
+                        wants[node] = min(wants[node] or line.need.slots, line.need.slots)
+                        rivals.setdefault(node, []).append(task)
+            if placement := self._ahead(rivals, loads):
+                return placement
         for node in (*self._wants, *wants):
             self._due[node] = None
         self._wants = wants
         self.slots.want(me, wants.get(me, 0))
         return None
+
+    def _ahead(
+        self, rivals: dict[str, list[str]], loads: dict[str, Load]
+    ) -> tuple[str, str] | None:
+        """A brief task, and the node with most room in convoys that nothing else waits for."""
+        most, placement = 0, None
+        for node, (first, *others) in rivals.items():
+            if loads[node].ahead and not others:
+                task = self._context.tables.tasks.open[first]
+                room = loads[node].ahead.get(kind_of_work(task.definition), 0)
+                room -= self._unanswered.get(node, 0)
+                if room > most and task.deadline is None and task.start_by_at is None:
+                    most, placement = room, (first, node)
+        return placement
 
     def shortage(self, task: Task) -> str:
         """What a queued task is waiting for, for people."""

@@ -48,8 +48,9 @@ class Node:
         wall: float,
         *,
         restored: bool = False,
+        boot: str = "",
     ) -> None:
-        self.context = context = Context(me, life, archive, now, wall)
+        self.context = context = Context(me, life, boot or life, archive, now, wall)
         self.market = market = Market(context)
         self._post = post = Post(context)
         self._endings = endings = Endings(context, post)
@@ -105,6 +106,8 @@ class Node:
             events.Attending: scopes.on_attending,
             events.Overdue: executor.on_overdue,
             events.Exited: self._on_exited,
+            events.Lingering: executor.on_lingering,
+            events.Returned: executor.on_returned,
             events.Collected: owner.on_collected,
             events.Found: Reconciling(context, owner, executor).on_found,
             events.Disk: self._on_disk,

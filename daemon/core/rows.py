@@ -105,6 +105,8 @@ class Hosted(Struct, omit_defaults=True):
     stopping: Outcome | None = None
     stopping_at: float = 0.0
     outcome: Outcome | None = None
+    unsynced_in: str = ""  # As in its Start.
+    lined_up: bool = False  # Its Offer, which `accepted` names meanwhile, has no answer yet.
 
     @property
     def id(self) -> str:

@@ -136,6 +136,9 @@ class Slots:
         else:
             self._turns.pop(owner, None)
 
+    def wanted_by_others(self, owner: str) -> bool:
+        return len(self._turns) > (owner in self._turns)
+
     def load_for(self, owner: str, *, drained: bool = False) -> Load:
         """Each waiting owner in turn is promised what it wants. The rest is anyone's."""
         left, promised = self.free, 0

@@ -22,12 +22,16 @@ def _now() -> float:
 
 
 def _size_of(path: str) -> int:
-    return os.stat(path).st_size if os.path.exists(path) else 0
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
 
 
 class Attempt:
     def __init__(self, order: Run, warm: Interpreter | None = None) -> None:
         self._order = order
+        self._began = _now()
         self.interpreter = warm  # Still set at the end only if it is fit for another attempt.
         self._spared = False
         self.pumps = [Pump(order["stdout"], order["masks"]), Pump(order["stderr"], order["masks"])]
@@ -61,6 +65,10 @@ class Attempt:
     @property
     def overdue(self) -> str:
         return self._reason if self._stopped == "overdue" else ""
+
+    @property
+    def seconds(self) -> float:
+        return _now() - self._began
 
     def stop(self) -> None:
         self._hurried = True
@@ -160,4 +168,5 @@ class Attempt:
             "stdout": self.pumps[0].size,
             "stderr": self.pumps[1].size,
             "boot": boot_id(),
+            "seconds": self.seconds,
         }

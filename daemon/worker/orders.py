@@ -13,6 +13,7 @@ from byway.protocol.errors import Malformed
 from byway.protocol.versions import PROTOCOL
 
 MARKER_BYTES = 512  # One sector, allocated in advance, so it can be written on a full disk.
+SECTORS_MAX = 160  # A convoy's marker has one more for each attempt whose end is not yet committed.
 REASON_BYTES_MAX = 256
 PRELOAD_VARIABLE = "BYWAY_PRELOAD"
 
@@ -39,6 +40,14 @@ class Call(TypedDict):
     setup_sandbox: list[str]  # and before its `setup`.
 
 
+class InConvoy(TypedDict):
+    """The attempt may wait in the worker for its turn. Its marker is not synced."""
+
+    sector: int
+    folders: list[str]  # For the worker to make,
+    spares: str  # and what their names begin with between attempts.
+
+
 class Run(TypedDict):
     kind: Literal["run"]
     attempt: str
@@ -57,10 +66,14 @@ class Run(TypedDict):
     masks: list[bytes]
     call: NotRequired[Call]
     brief: NotRequired[bytes]  # For an agent, whose `argv` only does its setup, if it has one.
+    convoy: NotRequired[InConvoy]
 
 
 class Stop(TypedDict):
+    """Also has it return every order that is waiting."""
+
     kind: Literal["stop"]
+    attempt: NotRequired[str]  # Only if this is the one that runs.
 
 
 class Exit(TypedDict):
@@ -71,6 +84,8 @@ class Exit(TypedDict):
     stderr: int
     boot: str  # By which possible damage to its other files shows.
     value: NotRequired[int]
+    seconds: NotRequired[float]
+    tidy: NotRequired[bool]  # Its folders are gone.
 
 
 class Notice(TypedDict):
@@ -81,24 +96,27 @@ class Notice(TypedDict):
     attempt: str  # Empty before its first.
     overdue: NotRequired[str]
     exit: NotRequired[Exit]
+    returned: NotRequired[list[str]]  # The attempts of orders that it will never begin.
 
 
 def notice(attempt: str) -> Notice:
     return {"protocol": PROTOCOL, "pid": os.getpid(), "attempt": attempt}
 
 
-def write_marker(descriptor: int, state: Notice) -> None:
+def write_marker(descriptor: int, state: Notice, sector: int = 0) -> None:
     """A worker's marker says what a daemon would have heard from it, had it lived."""
     payload = msgpack.packb(state).ljust(MARKER_BYTES - 4, b"\0")
-    os.pwrite(descriptor, zlib.crc32(payload).to_bytes(4, "big") + payload, 0)
+    os.pwrite(descriptor, zlib.crc32(payload).to_bytes(4, "big") + payload, sector * MARKER_BYTES)
 
 
-def read_marker(path: str) -> Notice | None:
-    """None if its worker never began an attempt."""
+def read_marker(path: str) -> list[Notice]:
+    """The latest attempts that its worker began."""
     with open(path, "rb") as file:
-        content = file.read(MARKER_BYTES)
-    if not content.strip(b"\0"):
-        return None
+        sectors = list(iter(lambda: file.read(MARKER_BYTES), b""))
+    return [_read_sector(path, sector) for sector in sectors if sector.strip(b"\0")]
+
+
+def _read_sector(path: str, content: bytes) -> Notice:
     if zlib.crc32(content[4:]).to_bytes(4, "big") != content[:4]:
         raise Malformed(f"{path} is damaged")
     unpacker = msgpack.Unpacker()

@@ -1,20 +1,24 @@
 """A worker: runs one attempt at a time, for whichever daemon is there.
 
 Its marker is durable before the program starts. So once a worker is gone, the marker tells an
-attempt that is done from one that is lost, and both from one that never started.
+attempt that is done from one that is lost, and both from one that never started. In a convoy
+it is written but not synced, so that holds only until the machine goes down.
 """
 
 import os
 import select
 import socket
+from collections import deque
 
 import msgpack
 
 from byway.daemon.worker.attempt import Attempt
+from byway.daemon.worker.folders import SpareFolders
 from byway.daemon.worker.interpreter import Interpreter
 from byway.daemon.worker.orders import Notice, Run, Stop, notice, write_marker
 from byway.daemon.worker.processes import become_subreaper
 from byway.protocol.frames import Deframer, frame
+from byway.protocol.limits import BRIEF_SECONDS_MAX
 
 RECEIVE_BYTES = 64 << 10
 
@@ -32,6 +36,11 @@ class Line:
 
     def tell(self, state: Notice) -> None:
         self._latest = state
+        self.flush(socket.MSG_DONTWAIT)
+
+    def insist(self, state: Notice) -> None:
+        """No later notice takes this one's place."""
+        self.unsent += frame(msgpack.packb(state))
         self.flush(socket.MSG_DONTWAIT)
 
     def flush(self, flags: int) -> None:
@@ -65,20 +74,60 @@ class Worker:
         self._child_ended = become_subreaper()
         self._line = Line(listener)
         self._warm: Interpreter | None = None
+        self._waiting: deque[Run] = deque()
+        self._spares: SpareFolders | None = None
 
     def serve(self) -> None:
         """Returns when there is neither an attempt nor a daemon."""
         self._line.tell(notice(""))
-        while order := self._line.next_order(0):
+        while order := self._next():
+            if order["kind"] == "run" and self._begin(order):
+                self._line.tell(self._run(order))
+            self._line.flush(0)
+
+    def _next(self) -> Run | Stop | None:
+        if self._waiting:
+            self._take_orders("")
+        return self._waiting.popleft() if self._waiting else self._line.next_order(0)
+
+    def _take_orders(self, running: str) -> bool:
+        """All that have come. Gives whether the running attempt is to stop."""
+        stop = False
+        while order := self._line.next_order(socket.MSG_DONTWAIT):
             if order["kind"] == "run":
-                state = self._run(order)
-                self._line.tell(state)
-                self._line.flush(0)
+                self._waiting.append(order)
+            else:
+                stop |= order.get("attempt", running) == running
+                self._return_waiting()
+        if self._line.closed:
+            self._waiting.clear()  # The next daemon sees from the marker that they never began.
+        return stop
+
+    def _return_waiting(self) -> None:
+        if self._waiting:
+            state = notice("")
+            state["returned"] = [order["attempt"] for order in self._waiting]
+            self._waiting.clear()
+            self._line.insist(state)
+
+    def _begin(self, order: Run) -> bool:
+        if not (convoy := order.get("convoy")):
+            write_marker(self._marker, notice(order["attempt"]))
+            os.fdatasync(self._marker)
+            return True
+        self._spares = self._spares or SpareFolders(convoy["spares"], len(convoy["folders"]))
+        try:
+            for folder in convoy["folders"]:
+                self._spares.make(folder)
+            write_marker(self._marker, notice(order["attempt"]), convoy["sector"])
+        except OSError:  # The disk is full, which the daemon knows how to wait out.
+            self._waiting.appendleft(order)
+            self._return_waiting()
+            return False
+        return True
 
     def _run(self, order: Run) -> Notice:
-        state = notice(order["attempt"])
-        write_marker(self._marker, state)
-        os.fdatasync(self._marker)
+        state, convoy = notice(order["attempt"]), order.get("convoy")
         if self._warm and not self._warm.suits(order):
             self._warm.dismiss()
             self._warm = None
@@ -91,15 +140,21 @@ class Worker:
             if news != told:
                 told = news
                 self._line.tell(state)
-            if self._line.next_order(socket.MSG_DONTWAIT):
-                attempt.stop()  # There is no other order while it runs.
-            else:
-                self._wait(attempt, state)
+            if self._take_orders(order["attempt"]):
+                attempt.stop()
+                continue
+            if attempt.seconds > BRIEF_SECONDS_MAX:
+                self._return_waiting()
+            self._wait(attempt, state)
         self._warm = attempt.interpreter
         state = notice(order["attempt"])
         state["exit"] = ended
+        if ended["code"] or ended["stopped"]:
+            self._return_waiting()  # Whatever its owner makes of that may concern them.
+        if convoy and self._spares:
+            ended["tidy"] = all([*map(self._spares.take_back, convoy["folders"])])
         try:
-            write_marker(self._marker, state)
+            write_marker(self._marker, state, convoy["sector"] if convoy else 0)
         except OSError:
             pass  # If the daemon does not hear it either, the attempt counts as lost.
         return state
@@ -118,6 +173,9 @@ class Worker:
             writing = select.POLLOUT if python.has_unsent else 0
             poller.register(python.socket, select.POLLIN | writing)
         seconds = attempt.patience()
+        if self._waiting:
+            brief = max(0.0, BRIEF_SECONDS_MAX - attempt.seconds)
+            seconds = brief if seconds is None else min(seconds, brief)
         for descriptor, _ in poller.poll(None if seconds is None else seconds * 1000):
             if descriptor == self._child_ended:
                 os.read(descriptor, 4096)
