@@ -26,6 +26,7 @@ from byway.daemon.core.events import (
 from byway.daemon.core.node import Node
 from byway.daemon.stamp import Stamper
 from byway.files.home import Home
+from byway.journal.reader import Reader
 from byway.journal.writer import CannotWrite, Journal, Life
 from byway.protocol.errors import Unreachable
 from byway.protocol.records import Shelf
@@ -44,23 +45,26 @@ log = logging.getLogger(__name__)
 
 
 Answerable = Called | Delivered | Reconfigured | SecretsChanged
-
-
-class _Question:
-    def __init__(self) -> None:
-        self.answered = trio.Event()
-        self.response: Respond | None = None
+Answered = Callable[[Respond | None], None]  # None if the disk is full, and it must be asked again.
 
 
 class Engine:
     def __init__(
-        self, node: Node, backlog: Backlog, journal: Journal, clock: Clock, life: Life, bells: Bells
+        self,
+        node: Node,
+        backlog: Backlog,
+        journal: Journal,
+        reader: Reader,
+        clock: Clock,
+        life: Life,
+        bells: Bells,
     ) -> None:
         self.node = node
         self.clock = clock
         self.life = life
         self._backlog = backlog
         self._journal = journal
+        self._reader = reader
         self._bells = bells
         self._life_saved = False
         self._position = journal.last_position()
@@ -70,7 +74,7 @@ class Engine:
         self._idling = trio.CancelScope()
         self._drained = trio.lowlevel.ParkingLot()
         self._chores: deque[Callable[[], Awaitable[None]]] = deque()
-        self._questions: dict[str, _Question] = {}  # Each is answered, if only by a refusal.
+        self._questions: dict[str, list[Answered]] = {}  # Each is answered, if only by a refusal.
         self._commit_seconds = 0.0
         self._recommit_at: float | None = None  # Set while the disk refuses.
 
@@ -89,20 +93,21 @@ class Engine:
             await self._drained.park()
 
     async def call(self, event: Answerable) -> Respond:
-        return await self.ask(event)()
+        responses, answered = list[Respond | None](), trio.Event()
 
-    def ask(self, event: Answerable) -> Callable[[], Awaitable[Respond]]:
-        """Post the event now, and give the means to wait for its answer later."""
-        question = self._questions.setdefault(event.nonce, _Question())
+        def keep(response: Respond | None) -> None:
+            responses.append(response)
+            answered.set()
+
+        self.ask(event, keep)
+        await answered.wait()
+        if responses[0] is None:
+            raise self.no_room()
+        return responses[0]
+
+    def ask(self, event: Answerable, answered: Answered) -> None:
+        self._questions.setdefault(event.nonce, []).append(answered)
         self.post(event)
-
-        async def answer() -> Respond:
-            await question.answered.wait()
-            if question.response is None:
-                raise self.no_room()
-            return question.response
-
-        return answer
 
     async def between_steps(self, chore: Callable[[Journal], T]) -> T:
         """Run a short chore in a thread, at a moment when the journal has all that the core knows.
@@ -120,6 +125,7 @@ class Engine:
                 sender.send_nowait(error)
             else:
                 self._reached(self._journal.last_position(), self.clock.now())
+            self.node.context.tables.forget_lookups()
 
         self._chores.append(do)
         self._arrived.set()
@@ -139,9 +145,8 @@ class Engine:
         self._stamper = Stamper(home, self.life.life, self._position, self.clock.now())
 
     def _respond(self, nonce: str, response: Respond | None) -> None:
-        if question := self._questions.pop(nonce, None):
-            question.response = response
-            question.answered.set()
+        for answered in self._questions.pop(nonce, ()):
+            answered(response)
 
     async def run(self, perform: Callable[[Effect], None]) -> None:
         while True:
@@ -161,7 +166,8 @@ class Engine:
             log.warning("the disk is %s", disk)
             batch.insert(0, Disk(disk))
             self._bells.ring(DISK)
-        self._backlog.add(self.node.handle(batch, self.clock.now(), time.time()))
+        with self._reader.snapshot():
+            self._backlog.add(self.node.handle(batch, self.clock.now(), time.time()))
         committed = await self._commit()
         if committed:
             for (shelf, key), row in self._backlog.rows.items():

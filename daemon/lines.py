@@ -63,9 +63,9 @@ class Line:
     async def wait_readable(self) -> None:
         await trio.lowlevel.wait_readable(self._stream.socket)
 
-    def receive_all(self) -> list[bytes]:
-        """Whatever has come, without waiting."""
-        while self._read():
+    def receive_now(self, *, to_the_last: bool = False) -> list[bytes]:
+        """Some or all of what has come, without waiting."""
+        while self._read() and to_the_last:
             pass
         payloads = list(self._payloads)
         self._payloads.clear()

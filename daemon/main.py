@@ -3,6 +3,7 @@
 Ending needs no ceremony. Everything that matters is committed, and workers carry on alone.
 """
 
+import gc
 import logging
 import os
 import resource
@@ -52,6 +53,8 @@ from byway.peers.identity import Identity, load_identity
 from byway.protocol.errors import BywayError
 from byway.protocol.tasks import Member
 from byway.protocol.versions import RELEASE
+
+ALLOCATIONS_PER_COLLECTION = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +118,7 @@ class Daemon:
             self._me, life.life, backlog, clock.now(), wall, restored=restored, boot=life.boot
         )
         self._bells = Bells()
-        self._engine = Engine(node, backlog, journal, clock, life, self._bells)
+        self._engine = Engine(node, backlog, journal, self._reader, clock, life, self._bells)
 
     async def run(self, flags: Mapping[str, object], ready: Callable[[], None]) -> None:
         home, config, engine, bells = self._home, self._config, self._engine, self._bells
@@ -149,7 +152,15 @@ class Daemon:
                     home, self._identity.cluster, engine, cluster, bells, settings, self._shut_down
                 )
                 service = Service(
-                    home, config, engine, cluster, self._runner, office, workspaces, broadcast
+                    home,
+                    config,
+                    engine,
+                    cluster,
+                    self._runner,
+                    office,
+                    workspaces,
+                    broadcast,
+                    bells,
                 )
                 await self._recover(nursery)
                 await self._join_mesh(nursery)
@@ -169,6 +180,8 @@ class Daemon:
                 nursery.start_soon(collector.run)
                 nursery.start_soon(reconciler.run)
                 log.info("%s is up in %s, with %d slots", self._me.name, home.path, config.slots)
+                gc.freeze()  # What is loaded by now stays, so no collection need look at it.
+                gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
                 ready()
                 await self._obey(signals, settings)
                 nursery.cancel_scope.cancel()

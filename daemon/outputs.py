@@ -42,6 +42,12 @@ _decode_listed = Decoder[Listed](Listed)
 _decode_count = Decoder[int](int)
 
 
+def deliver_end(task: Owned, outcome: Outcome, engine: Engine) -> End:
+    engine.post(Delivered("", task.definition.id), hurry=False)
+    ran_on = engine.node.context.name_of(task.tries[-1].node) if task.tries else ""
+    return End(outcome, task.seed.node if task.seed else ran_on, harvest_of(task, outcome))
+
+
 class Outputs:
     def __init__(
         self, home: Home, reader: Reader, engine: Engine, runner: Runner, bells: Bells
@@ -93,9 +99,7 @@ class Outputs:
         finally:
             if query.attending:
                 self._engine.post(Attending(query.task, present=False))
-        self._engine.post(Delivered("", query.task))
-        ran_on = self._context.name_of(task.tries[-1].node) if task.tries else ""
-        return End(outcome, task.seed.node if task.seed else ran_on, harvest_of(task, outcome))
+        return deliver_end(task, outcome, self._engine)
 
     def _output_after(self, task: Owned, cursor: Cursor) -> Output:
         """Every attempt's stderr, but the stdout only of an attempt that is known to count."""
@@ -146,11 +150,13 @@ class Outputs:
             if batch.tally is None:
                 raise BywayError(f"task {short(query.task)} is not a batch")
             page, room = Items([], batch.tally), CHUNK_BYTES
-            for number in range(query.after, query.after + ITEMS_PER_PAGE_MAX):
-                if room <= 0 or not (end := self._item_end(query, number)):
-                    break
-                page.ends.append(end)
-                room -= len(encode(end))
+            last = min(batch.tally.ended, query.after + ITEMS_PER_PAGE_MAX)
+            with self._reader.snapshot():
+                for number in range(query.after, last):
+                    if room <= 0 or not (end := self._item_end(query, number)):
+                        break
+                    page.ends.append(end)
+                    room -= len(encode(end))
             if batch.outcome and query.after + len(page.ends) >= batch.tally.ended:
                 page.verdict = verdict_of(batch, batch.outcome, self._engine.node)
                 await self._note_delivery(query.task)

@@ -83,7 +83,7 @@ class WorkerHandle:
 
     def notices(self) -> list[Notice]:
         """Those that have come."""
-        payloads = self._line.receive_all() if self._line else []
+        payloads = self._line.receive_now(to_the_last=True) if self._line else []
         if self._line and self._line.at_end:
             self._hang_up()
         return [msgpack.unpackb(payload) for payload in payloads]

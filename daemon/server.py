@@ -5,6 +5,7 @@ import logging
 import math
 import socket
 import struct
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NoReturn
@@ -20,6 +21,7 @@ from byway.protocol.requests import ClientRequest, Greeting, Reply
 from byway.protocol.versions import PROTOCOL, RELEASE, agree
 
 CLIENTS_MAX = 4096  # Further ones wait to be accepted.
+REQUESTS_AHEAD_MAX = 2  # With more of them waiting, the connection is not read.
 GREETING_SECONDS = 10.0  # For a new connection to say something.
 SILENCE_SECONDS = 300.0  # Between an answer and the next request.
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)  # These pass.
@@ -33,12 +35,39 @@ class _Passing(Malformed, Unreachable):
     """It costs the connection, but the client may come again: it, or we, were merely busy."""
 
 
+class _Inbox:
+    """Requests that came together are taken with no checkpoint between, and so share a commit."""
+
+    def __init__(self) -> None:
+        self._payloads: deque[bytes] = deque()
+        self._changed = trio.lowlevel.ParkingLot()
+
+    async def fill_from(self, line: Line) -> None:
+        """Until the client is gone."""
+        while not line.at_end:
+            await line.wait_readable()
+            self._payloads += line.receive_now()
+            self._changed.unpark_all()
+            while len(self._payloads) > REQUESTS_AHEAD_MAX:
+                await self._changed.park()
+        await trio.lowlevel.checkpoint()
+
+    async def take(self, seconds: float) -> bytes | None:
+        if not self._payloads:
+            with trio.move_on_after(seconds):
+                while not self._payloads:
+                    await self._changed.park()
+        if len(self._payloads) == REQUESTS_AHEAD_MAX + 1:
+            self._changed.unpark_all()
+        return self._payloads.popleft() if self._payloads else None
+
+
 @dataclass
 class Client:
     pid: int
     user: str
     _line: Line
-    _payloads: trio.MemoryReceiveChannel[bytes]
+    _inbox: _Inbox
     attempt: str | None  # If that was settled as it connected.
     gone: bool = False  # Its request was cancelled because it hung up, and not by our shutdown.
 
@@ -51,9 +80,9 @@ class Client:
         raise Malformed("the request was refused")
 
     async def _payload(self, seconds: float) -> bytes:
-        with trio.move_on_after(seconds):
-            return await self._payloads.receive()
-        raise _Passing(f"the client said nothing for {seconds:.0f} s")
+        if (payload := await self._inbox.take(seconds)) is None:
+            raise _Passing(f"the client said nothing for {seconds:.0f} s")
+        return payload
 
     async def greet(self) -> None:
         greeting = _decode_greeting(await self._payload(GREETING_SECONDS))
@@ -102,8 +131,8 @@ async def _converse(
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     pid, uid, _ = struct.unpack("iII", credentials)
     line = Line(connection)
-    sender, payloads = trio.open_memory_channel[bytes](2)
-    client = Client(pid, user_name(uid), line, payloads, identify(pid))
+    inbox = _Inbox()
+    client = Client(pid, user_name(uid), line, inbox, identify(pid))
     problem: Malformed | None = None
 
     async def answer_requests() -> None:
@@ -120,8 +149,7 @@ async def _converse(
     async with trio.open_nursery() as nursery:
         nursery.start_soon(answer_requests)
         try:
-            while (payload := await line.receive()) is not None:
-                await sender.send(payload)
+            await inbox.fill_from(line)
         except Malformed as error:
             problem = error
         client.gone = True

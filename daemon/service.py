@@ -2,16 +2,18 @@
 
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
 import trio
 
+from byway.daemon.answers import answer_in, match_in
+from byway.daemon.bells import Bells
 from byway.daemon.broadcast import Broadcast
 from byway.daemon.cluster import Cluster
-from byway.daemon.core.events import Called, Journalled, Left, Napping, Respond
+from byway.daemon.core.events import Called, Journalled, Left, Napping
 from byway.daemon.dock import Dock
 from byway.daemon.engine import Engine
 from byway.daemon.office import Office
@@ -26,7 +28,7 @@ from byway.files.secrets import Secrets
 from byway.protocol import requests
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
-from byway.protocol.messages import Admit, Allow, Heard, Noted, Recall, Refuse
+from byway.protocol.messages import Allow, Heard, Noted, Recall
 from byway.protocol.queries import (
     Chunk,
     Cursor,
@@ -61,6 +63,7 @@ class Service:
         office: Office,
         workspaces: Workspaces,
         broadcast: Broadcast,
+        bells: Bells,
     ) -> None:
         self._config = config
         self._engine = engine
@@ -69,6 +72,7 @@ class Service:
         self._runner = runner
         self._workspaces = workspaces
         self._broadcast = broadcast
+        self._bells = bells
         self._dock = Dock(home)
         self._secrets = Secrets(home)
         self._office = office
@@ -78,10 +82,12 @@ class Service:
         reply: Reply
         match request:
             case requests.Delegate():
-                reply = await (await self._submit(client, self._caller(client), request))()
+                call = await self._admissible(client, self._caller(client), request)
+                reply = Located(match_in(await self._engine.call(call)))
             case requests.Track():
-                submit = partial(self._submit, client, self._caller(client))
-                await Pipeline(client, self._cluster, submit).serve(request)
+                admit = partial(self._admissible, client, self._caller(client))
+                pipeline = Pipeline(client, self._engine, self._cluster, self._bells, admit)
+                await pipeline.serve(request)
                 return
             case requests.Watch():
                 with self._awaiting(client, request.match.task) if request.wait else nullcontext():
@@ -151,7 +157,7 @@ class Service:
         return Called(request.nonce, request, client.user, caller)
 
     async def _call(self, call: Called, expected: type[T]) -> T:
-        return _answer_in(await self._engine.call(call), expected)
+        return answer_in(await self._engine.call(call), expected)
 
     async def _hand_over(self, call: Called, blobs: list[Data], owner_name: str) -> None:
         """The node that will commit a request must have its blobs first."""
@@ -167,9 +173,10 @@ class Service:
                         self._handed.clear()
                     self._handed[owner, data] = trio.current_time() + HANDED_SECONDS
 
-    async def _submit(
+    async def _admissible(
         self, client: Client, caller: str | None, request: requests.Delegate
-    ) -> Callable[[], Awaitable[Located]]:
+    ) -> Called:
+        """The event for a request, once nothing stands in the way of posting it."""
         check_spec(request.spec)
         call = self._screened(client, caller, request)
         if caller and self._engine.disk_state() != "ok":
@@ -178,13 +185,7 @@ class Service:
             request.owner = request.owner or self._config.owner
         await self._hand_over(call, request.spec.blobs, request.owner)
         await self._engine.wait_for_room()
-        answer = self._engine.ask(call)
-
-        async def located() -> Located:
-            admit = _answer_in(response := await answer(), Admit)
-            return Located(Match(admit.task, admit.run, response.owner))
-
-        return located
+        return call
 
     async def _keep(self, client: Client, request: requests.Keep) -> Recall:
         call = self._called(client, request)
@@ -274,11 +275,3 @@ class Service:
                 return output
             cursor = output.cursor
             await tell(output)
-
-
-def _answer_in(response: Respond, expected: type[T]) -> T:
-    if isinstance(response.answer, Refuse):
-        raise BywayError(response.answer.reason, response.answer.hint)
-    if not isinstance(response.answer, expected):
-        raise Malformed("that nonce belongs to another request")
-    return response.answer

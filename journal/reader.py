@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -21,6 +22,7 @@ _SELECT_RECORDS = """
     FROM records JOIN runs ON runs.number = records.run
     WHERE position > ? AND runs.id IS NOT NULL"""
 _UNBURIED = "NOT EXISTS (SELECT 1 FROM runs WHERE number = state.run AND id IS NULL)"
+_SELECT_ROW = f"SELECT body FROM state WHERE shelf = ? AND key = ? AND {_UNBURIED}"
 
 _decode_member = Decoder[Member](Member)
 
@@ -55,6 +57,15 @@ class Reader:
             yield from self._connection.execute(sql, parameters)
         except sqlite3.DatabaseError as error:
             raise Damaged(self.path, error) from None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """For many reads in a row, which would otherwise each take and drop the file's locks."""
+        self._connection.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self._connection.rollback()
 
     def identity(self) -> tuple[str, str]:
         """The id and name of the node that wrote this journal."""
@@ -92,8 +103,10 @@ class Reader:
         return Page(records, after, more=room <= 0, names=self.names(), collected=collected)
 
     def row(self, shelf: Shelf, key: str) -> bytes | None:
-        sql = f"SELECT body FROM state WHERE shelf = ? AND key = ? AND {_UNBURIED}"
-        found = list(self._select(sql, shelf, key))
+        try:
+            found = self._connection.execute(_SELECT_ROW, (str(shelf), key)).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise Damaged(self.path, error) from None
         return found[0][0] if found else None
 
     def open_rows(self, shelf: Shelf) -> list[tuple[str, bytes]]:

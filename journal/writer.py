@@ -5,8 +5,9 @@ then deletes its rows a few at a time, so nobody ever sees half a run.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import msgspec
 
@@ -21,6 +22,10 @@ PURGE_BYTES_MAX = 4 << 20
 PURGE_RUNS_MAX = 32
 SHRINK_PAGES_MAX = 256
 WAL_BYTES_KEPT = 16 << 20
+ROWS_PER_STATEMENT = 16
+
+_UPSERT_ROWS = """INSERT INTO state VALUES {} ON CONFLICT (shelf, key)
+    DO UPDATE SET open = excluded.open, run = excluded.run, body = excluded.body"""
 
 
 class CannotWrite(BywayError):
@@ -128,20 +133,25 @@ class Journal:
             )
             for r in records
         ]
-        self._db.executemany("INSERT INTO records VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?)", values)
+        self._insert("INSERT INTO records VALUES {}", values)
 
     def _shelve(self, rows: Iterable[Row]) -> None:
+        kept, deleted = [], []
         for row in rows:
             if row.body is None:
-                sql = "DELETE FROM state WHERE shelf = ? AND key = ?"
-                self._db.execute(sql, (row.shelf, row.key))
+                deleted.append((str(row.shelf), row.key))
             else:
                 run = self._run_number(row.run) if row.run else None
-                self._db.execute(
-                    """INSERT INTO state VALUES (NULL,?,?,?,?,?) ON CONFLICT (shelf, key)
-                    DO UPDATE SET open = excluded.open, run = excluded.run, body = excluded.body""",
-                    (row.shelf, row.key, row.open, run, row.body),
-                )
+                kept.append((str(row.shelf), row.key, int(row.open), run, row.body))
+        self._db.executemany("DELETE FROM state WHERE shelf = ? AND key = ?", deleted)
+        self._insert(_UPSERT_ROWS, kept)
+
+    def _insert(self, sql: str, values: Sequence[tuple[object, ...]]) -> None:
+        """Several to a statement, since running one costs about as much as the row does."""
+        for start in range(0, len(values), ROWS_PER_STATEMENT):
+            some = values[start : start + ROWS_PER_STATEMENT]
+            places = ",".join([f"(NULL{',?' * len(some[0])})"] * len(some))
+            self._db.execute(sql.format(places), [*chain.from_iterable(some)])
 
     def _run_number(self, run: str) -> int:
         if run not in self._run_numbers:

@@ -341,4 +341,5 @@ class Desk:
         if task and self._context.disk != "full":
             deliver = Deliver(run=task.definition.run, task=event.task)
             self._context.write(deliver, task.last, direction="out")
-        self._context.emit(Respond(event.nonce, None, needs_commit=False))
+        if event.nonce:
+            self._context.emit(Respond(event.nonce, None, needs_commit=False))

@@ -24,6 +24,8 @@ from byway.protocol.tasks import Checkpoint, Data, Member, Seed, Task
 
 T = TypeVar("T")
 
+MISSES_REMEMBERED_MAX = 8192
+
 
 class Archive(Protocol):
     """The rows of all earlier steps."""
@@ -52,6 +54,8 @@ class Table(Generic[T]):
         self._archive = archive
         self._decode = Decoder[T](row_type)
         self._changed: dict[str, T | None] = {}
+        self._recent: dict[str, T] = {}  # Closed rows that were used in this step or the last.
+        self._missing: set[str] = set()
         self.open = {key: self._decode(body) for key, body in archive.open_rows(shelf)}
 
     def get(self, key: str) -> T | None:
@@ -59,8 +63,18 @@ class Table(Generic[T]):
             return self.open[key]
         if key in self._changed:
             return self._changed[key]
-        body = self._archive.row(self._shelf, key)
-        return None if body is None else self._decode(body)
+        if key in self._recent or key in self._missing:
+            return self._recent.get(key)
+        if (body := self._archive.row(self._shelf, key)) is not None:
+            self._recent[key] = row = self._decode(body)
+            return row
+        if len(self._missing) >= MISSES_REMEMBERED_MAX:
+            self._missing.clear()
+        self._missing.add(key)
+        return None
+
+    def forget_lookups(self) -> None:
+        self._recent, self._missing = {}, set()
 
     def put(self, key: str, row: T, *, is_open: bool = False, run: str = "") -> None:
         self._runs[key] = self._run_of(row) if self._run_of else run
@@ -76,7 +90,14 @@ class Table(Generic[T]):
 
     def drain(self) -> list[Row]:
         if not self._changed:
+            self._recent.clear()
             return []
+        self._missing.difference_update(self._changed)
+        self._recent = {
+            key: row
+            for key, row in self._changed.items()
+            if row is not None and key not in self.open
+        }
         rows = [
             Row(self._shelf, key, None)
             if row is None
@@ -119,6 +140,11 @@ class Tables:
 
     def drain(self) -> list[Row]:
         return [row for table in self._all for row in table.drain()]
+
+    def forget_lookups(self) -> None:
+        """The archive has been changed from outside."""
+        for table in self._all:
+            table.forget_lookups()
 
     def count(self, key: str, run: str) -> int:
         """1 the first time, 2 the next."""
