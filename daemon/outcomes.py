@@ -47,6 +47,8 @@ def with_value(outcome: Outcome, ended: Exit, value: Data, blobs: Blobs, node: s
     if value.size != ended.get("value", 0):
         reason = f"it ended, but {node} went down before saving its result"
         return replace(outcome, state=State.LOST, exit_code=None, reason=reason, hint=LOST_HINT)
+    if small := ended.get("small"):
+        value = Data(len(small), small)
     if outcome.state is State.SUCCEEDED and value.size:
         return replace(outcome, value=value)
     try:

@@ -57,6 +57,7 @@ class Journal:
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA secure_delete = OFF")  # Or freed pages pass through the WAL.
+            self._db.execute("PRAGMA temp_store = MEMORY")  # For undoing one statement.
             self._db.execute(f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT}")
 
     def close(self) -> None:

@@ -51,4 +51,5 @@ TOOL_NAMES = (
 TOKENS_DEFAULT = 2_000_000  # For an agent or a workflow, and all below it, if nothing limits them.
 AGENTS_DEFAULT = 50
 COST_MAX = 1e9
+SMALL_VALUE_BYTES_MAX = 192  # A larger result of a function reaches its daemon in a file.
 BRIEF_SECONDS_MAX = 0.5  # Those lined up behind an attempt that takes longer are given back.

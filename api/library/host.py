@@ -31,6 +31,7 @@ from byway.library.stopping import cancellable, uncancellable
 from byway.library.tasks import Remote
 from byway.protocol.errors import EXIT_REFUSED, EXIT_SIGNAL_BASE
 from byway.protocol.frames import Deframer
+from byway.protocol.limits import SMALL_VALUE_BYTES_MAX
 
 if TYPE_CHECKING:
     from byway.client.connection import Map
@@ -54,13 +55,17 @@ def serve(descriptor: int) -> NoReturn:
     host: Host | None = None
     while order := _receive(line):
         host = host or Host(order["call"])
-        status = host.call(order)
+        status, value = host.call(order)
         _flush()
-        if not host.fit_for_more():
+        fit = host.fit_for_more()
+        if value and (not fit or status or len(value) > SMALL_VALUE_BYTES_MAX):
+            _save(order["call"]["value"], value)
+            value = b""
+        if not fit:
             os._exit(status)
         for number in 1, 2:  # The worker reads the attempt's pipes to their end.
             os.dup2(0, number)
-        line.send(bytes([status]))
+        line.send(bytes([status]) + value)
     os._exit(0)
 
 
@@ -108,7 +113,8 @@ class Host:
     def fit_for_more(self) -> bool:
         return not self._stopped and self._baseline is not None and self._baseline.restore()
 
-    def call(self, order: Map) -> int:
+    def call(self, order: Map) -> tuple[int, bytes]:
+        """Its exit status, and its result or the account of its failure."""
         call, here = order["call"], context.renew(in_task=True)
         try:
             with cancellable():
@@ -122,7 +128,7 @@ class Host:
                 here.close()
         except Cancelled:
             self._stopped = True
-            return EXIT_SIGNAL_BASE + signal.SIGTERM
+            return EXIT_SIGNAL_BASE + signal.SIGTERM, b""
         except Refusal as error:
             status = EXIT_REFUSED
             payload = msgpack.packb({"refusal": error.message, "hint": error.hint})
@@ -131,8 +137,7 @@ class Host:
             os.write(2, account["traceback"].encode())
             status, payload = 1, msgpack.packb(account)
             here.close()
-        _save(call["value"], payload)
-        return status
+        return status, payload
 
     def _load(self, module: str, name: str) -> Remote[Any, Any]:
         if (module, name) not in self._tasks:
@@ -147,11 +152,11 @@ class Host:
 
 def _enter(order: Map) -> None:
     """Become this attempt: its variables, and its folder."""
-    for name in set(os.environb) - set(order["env"]):
+    present = dict(os.environb._data)  # type: ignore[attr-defined]  # Its own methods are slow.
+    for name in present.keys() - order["env"].keys():
         del os.environb[name]
-    for name, value in order["env"].items():
-        if os.environb.get(name) != value:
-            os.environb[name] = value
+    for name, value in order["env"].items() - present.items():
+        os.environb[name] = value
     if tempfile := sys.modules.get("tempfile"):
         tempfile.tempdir = None  # type: ignore[attr-defined]
     try:

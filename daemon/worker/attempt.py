@@ -41,6 +41,7 @@ class Attempt:
         self._hurried = False  # Told to stop, even if too late to change how it ended.
         self._code: int | None = None
         self._reason = ""
+        self._value = b""
         self._pid: int | None = None
         self._warned: set[int] = set()
         self._kill_at: float | None = None
@@ -95,9 +96,9 @@ class Attempt:
             self._kill_at = _now() + self._order["grace"]
 
     def _hear_interpreter(self) -> None:
-        if self.interpreter and (code := self.interpreter.answer()) is not None and self._pid:
+        if self.interpreter and (answer := self.interpreter.answer()) and self._pid:
             alone = children(os.getpid()) == [self._pid]
-            self._code, self._pid = code, None
+            (self._code, self._value), self._pid = answer, None
             confined = self._order["memory_max"] or self._order["call"]["sandbox"]
             self._spared = alone and not (self._warned or confined)
             if not self._spared:
@@ -160,8 +161,10 @@ class Attempt:
                 self.interpreter.dismiss()
             self.interpreter.socket.close()
             self.interpreter = None
+        in_file = "call" in self._order and not self._value
         return {
-            "value": _size_of(self._order["call"]["value"]) if "call" in self._order else 0,
+            "value": _size_of(self._order["call"]["value"]) if in_file else 0,
+            "small": b"" if self._reason else self._value,  # The marker has no room for both.
             "code": self._code,
             "stopped": self._stopped,
             "reason": self._reason.encode()[:REASON_BYTES_MAX].decode(errors="ignore"),

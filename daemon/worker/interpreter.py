@@ -17,9 +17,11 @@ from byway.daemon.worker.orders import Run
 from byway.daemon.worker.processes import die_with_parent
 from byway.protocol.errors import EXIT_CANNOT_EXECUTE
 from byway.protocol.frames import frame
+from byway.protocol.limits import SMALL_VALUE_BYTES_MAX
 
 LAUNCHER_MODULE = "byway.daemon.launcher"
 AGENT_LAUNCHER_MODULE = "byway.daemon.agent_launcher"
+ANSWER_BYTES_MAX = 1 + SMALL_VALUE_BYTES_MAX
 LINE = 3  # The descriptor on which the interpreter hears from its worker.
 
 
@@ -57,18 +59,20 @@ class Interpreter:
         except OSError:
             self._unsent = b""
 
-    def answer(self) -> int | None:
-        """The exit code of a call after which it is fit for another."""
+    def answer(self) -> tuple[int, bytes] | None:
+        """The exit code of a call after which it is fit for another, and its result if small."""
         self.flush()
         try:
-            code = self.socket.recv(1, socket.MSG_DONTWAIT) if self.listening else b""
+            said = (
+                self.socket.recv(ANSWER_BYTES_MAX, socket.MSG_DONTWAIT) if self.listening else b""
+            )
         except BlockingIOError:
             return None
         except OSError:
-            code = b""
-        if not code:
+            said = b""
+        if not said:
             self.socket.close()
-        return code[0] if code else None
+        return (said[0], said[1:]) if said else None
 
     @property
     def listening(self) -> bool:

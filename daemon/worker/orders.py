@@ -84,6 +84,7 @@ class Exit(TypedDict):
     stderr: int
     boot: str  # By which possible damage to its other files shows.
     value: NotRequired[int]
+    small: NotRequired[bytes]  # A function's result, in place of that file.
     seconds: NotRequired[float]
     tidy: NotRequired[bool]  # Its folders are gone.
 
