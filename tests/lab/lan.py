@@ -5,7 +5,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from byway.files.home import sync
+from byway.files.home import Home, sync
+from byway.peers.certificates import certify_node
+from byway.peers.identity import Membership, enrol, found_cluster, load_authority, load_identity
+from byway.peers.roster import remember_inviter
+from byway.protocol.limits import PORT_DEFAULT
+from byway.protocol.tasks import Member
 from lab.host import Host
 from lab.switch import Port, Switch
 from lab.waiting import PATIENCE_SECONDS
@@ -70,6 +75,26 @@ class Lan:
             _enrolled[names] = tempfile.TemporaryDirectory(prefix="lab-")
             for host in hosts:
                 _copy(host.home, Path(_enrolled[names].name, host.name))
+        return hosts
+
+    def crowd(self, count):
+        """Like `enrol`, for up to 254 hosts: their folders are written from here, which is quick.
+
+        All namespaces share the kernel's table of neighbours, which by default is full at about
+        30 hosts. Permanent entries do not count against it.
+        """
+        founder, *others = hosts = [self.add() for _ in range(count)]
+        first = found_cluster(Home(str(founder.home)), founder.name)
+        authority = load_authority(Home(str(founder.home)))
+        inviter = Member(first.id, first.name, epoch="")
+        for host in others:
+            home = Home(str(host.home))
+            certificate = certify_node(authority, load_identity(home).key.public_key(), host.name)
+            enrol(home, Membership(certificate, first.membership.authority))
+            remember_inviter(home, first.cluster, inviter, f"{founder.address}:{PORT_DEFAULT}")
+        for host in hosts:
+            ports = (port for name, port in self._ports.items() if name != host.name)
+            host.ip(*(command for port in ports for command in port.as_neighbour()))
         return hosts
 
     def converge(self, hosts=None):

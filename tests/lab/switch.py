@@ -59,6 +59,7 @@ class Port:
     def __init__(self, switch, number):
         self.name = f"port{number}"
         self.address = f"192.0.2.{number}"
+        self._link_local = f"fe80::ff:fe00:{number:x}"
         self._mac = f"02:00:00:00:00:{number:02x}"
         self._switch = switch
 
@@ -68,6 +69,13 @@ class Port:
             f"link set {self.name} master switch up",
         )
         _ip(pid, [f"address add {self.address}/24 broadcast + dev eth0", "link set eth0 up"])
+
+    def as_neighbour(self):
+        """The `ip` commands that tell another host of this one for good."""
+        return [
+            f"neighbour replace {address} lladdr {self._mac} dev eth0 nud permanent"
+            for address in (self.address, self._link_local)
+        ]
 
     def unplug(self):
         self._switch.configure(f"link delete {self.name}")
