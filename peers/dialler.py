@@ -20,6 +20,7 @@ CONNECT_SECONDS_MAX = 1.5  # Starting afresh finds a healed path sooner than TCP
 class Dialler:
     def __init__(
         self,
+        own_id: str,
         config: Config,
         roster: Roster,
         complaints: Complaints,
@@ -31,17 +32,18 @@ class Dialler:
         self._roster = roster
         self._complaints = complaints
         self._meet = meet
-        self._hints = Hints(config.peers)
+        self._hints = Hints(config.peers, own_id)
         self._own_addresses: list[str] = []
         self._zones: list[int] = []
         self._may_dial = trio.Event()
 
-    async def run(self, is_wanted: Callable[[str], bool]) -> None:
+    async def run(self, is_wanted: Callable[[str], bool], stretch: Callable[[], int]) -> None:
         for node_id, peer in self._roster.peers.items():
             self.remember(node_id, peer.addresses)
         async with trio.open_nursery() as nursery:
             while True:
                 self._may_dial = trio.Event()
+                self._hints.stretch = stretch()
                 for address in self._hints.take_due(is_wanted, trio.current_time()):
                     nursery.start_soon(self._dial, address)
                 await self._may_dial.wait()

@@ -18,11 +18,12 @@ SOURCES: tuple[Source, ...] = ("static", "remembered", "multicast", "peer", "mdn
 HINTS_MAX = 2048  # For each source. A further one displaces the stalest.
 DIALS_MAX = 32  # At once, for each source. Other addresses wait their turn.
 HINT_SECONDS = 60.0  # What was heard is forgotten unless it is heard again.
-PAUSE_SECONDS = 0.4
+PAUSE_SECONDS = 0.4  # After a dial that nothing answered, it is stretched.
 MISSES_BEFORE_SLOWING = 1200  # Ten minutes at the least.
 SLOW_PAUSE_SECONDS = 5.0
 TUNNEL_PAUSE_SECONDS_MAX = 10.0  # Each try may be a login, and hosts ban those that come fast.
 WRONG_PAUSE_SECONDS_MAX = 30.0
+HEAD_START_SECONDS = 2.0  # In a large cluster, for one dial over the others between two nodes.
 
 
 @dataclass
@@ -35,27 +36,39 @@ class _Dialling:
 
 
 class Hints:
-    def __init__(self, static: Iterable[str]) -> None:
-        # When each (id, address) expires. A configured address names no id.
+    def __init__(self, static: Iterable[str], own_id: str = "") -> None:
+        self.stretch = 1
+        self._own_id = own_id
+        # When each (id, address) expires, the soonest first. A configured address names no id.
         self._hints: dict[Source, dict[tuple[str, str], float]] = {each: {} for each in SOURCES}
-        self._hints["static"] = {("", address): math.inf for address in static}
+        self._by_node: dict[str, dict[tuple[Source, str], None]] = {}
+        self._by_address: dict[str, set[tuple[Source, str]]] = {}
         self._dialling: dict[str, _Dialling] = {}
+        self._busy = Counter[Source]()
+        self._wanted_since: dict[str, float] = {}
+        for address in static:
+            self.add("static", "", address, 0.0)
 
     def add(self, source: Source, node_id: str, address: str, now: float) -> bool:
         """Whether it is news."""
         hints = self._hints[source]
         news = hints.pop((node_id, address), None) is None
-        hints[node_id, address] = math.inf if source == "remembered" else now + HINT_SECONDS
+        lasting = source in ("static", "remembered")
+        hints[node_id, address] = math.inf if lasting else now + HINT_SECONDS
+        if news:
+            self._by_node.setdefault(node_id, {})[source, address] = None
+            self._by_address.setdefault(address, set()).add((source, node_id))
         if len(hints) > HINTS_MAX:
-            del hints[next(iter(hints))]
+            self._drop(source, *next(iter(hints)))
         if source == "multicast" and (state := self._dialling.get(address)) and not state.wrongs:
             state.due = min(state.due, now + PAUSE_SECONDS)  # It has just been heard from.
         return news
 
     def remember(self, node_id: str, addresses: list[str], now: float) -> None:
         """These replace the node's earlier addresses, and never expire."""
-        for key in [key for key in self._hints["remembered"] if key[0] == node_id]:
-            del self._hints["remembered"][key]
+        for source, address in list(self._by_node.get(node_id, ())):
+            if source == "remembered" and address not in addresses:
+                self._drop(source, node_id, address)
         for address in addresses:
             self.add("remembered", node_id, address, now)
             if state := self._dialling.get(address):
@@ -86,41 +99,57 @@ class Hints:
         `is_wanted` is asked about each node's id, which is empty if it is not known.
         """
         self._expire(now)
-        busy = Counter(state.source for state in self._dialling.values())
+        since = self._wanted_since
+        self._wanted_since = {n: since.get(n, now) for n in self._by_node if n and is_wanted(n)}
+        wanted: dict[Source, set[str]] = {source: set() for source in SOURCES}
+        wanted["static"] = {a for _, a in self._hints["static"] if is_wanted(self._answered(a))}
+        for node_id, began in self._wanted_since.items():
+            for source, address in self._open_to_dial(node_id, now - began):
+                wanted[source].add(address)
         taken = []
-        for source, hints in self._hints.items():
-            wanted = {
-                address: self._dialling.setdefault(address, _Dialling())
-                for hinted, address in hints
-                if is_wanted(hinted or self._answered(address))
-            }
+        for source, addresses in wanted.items():
+            states = {each: self._dialling.setdefault(each, _Dialling()) for each in addresses}
             due = [
                 (state.due, address)
-                for address, state in wanted.items()
+                for address, state in states.items()
                 if state.due <= now and not state.source
             ]
-            for _, address in sorted(due)[: DIALS_MAX - busy[source]]:
-                wanted[address].source = source
+            for _, address in sorted(due)[: DIALS_MAX - self._busy[source]]:
+                states[address].source = source
+                self._busy[source] += 1
                 taken.append(address)
         return taken
+
+    def _open_to_dial(self, node_id: str, waited: float) -> list[tuple[Source, str]]:
+        """Two nodes that dial all of each other's addresses shake hands many times for one link.
+
+        So in a large cluster the lower id first tries one address, and then the higher id does.
+        """
+        hints = list(self._by_node[node_id])
+        if self.stretch == 1 or waited >= 2 * HEAD_START_SECONDS:
+            return hints
+        if self._own_id > node_id and waited < HEAD_START_SECONDS:
+            return []
+        return [min(hints, key=lambda hint: hint[0] == "mdns")]
 
     def dialled(self, address: str, answered: str | None, now: float) -> None:
         """`answered` is the id that was proved, empty for a stranger, or None for no answer."""
         state = self._dialling[address]
+        assert state.source
+        self._busy[state.source] -= 1
         state.source = None
+        if address not in self._by_address:
+            del self._dialling[address]
+            return
         if answered is None:
             state.misses += 1
             state.wrongs = 0
             pause = PAUSE_SECONDS if state.misses < MISSES_BEFORE_SLOWING else SLOW_PAUSE_SECONDS
+            pause = max(pause, PAUSE_SECONDS * self.stretch)
             if address.startswith(TUNNEL_PREFIX):
                 pause = min(PAUSE_SECONDS * 2 ** min(state.misses, 16), TUNNEL_PAUSE_SECONDS_MAX)
         else:
-            expected = {
-                hinted or answered
-                for hints in self._hints.values()
-                for hinted, where in hints
-                if where == address
-            }
+            expected = {hinted or answered for _, hinted in self._by_address[address]}
             state.misses = 0
             state.answered = answered
             state.wrongs = 0 if answered and expected == {answered} else state.wrongs + 1
@@ -132,12 +161,17 @@ class Hints:
         return state.answered if state else ""
 
     def _expire(self, now: float) -> None:
-        for hints in self._hints.values():
-            for key in [key for key, expires in hints.items() if expires <= now]:
-                del hints[key]
-        hinted = {address for hints in self._hints.values() for _, address in hints}
-        self._dialling = {
-            address: state
-            for address, state in self._dialling.items()
-            if address in hinted or state.source
-        }
+        for source, hints in self._hints.items():
+            while hints and hints[oldest := next(iter(hints))] <= now:
+                self._drop(source, *oldest)
+
+    def _drop(self, source: Source, node_id: str, address: str) -> None:
+        del self._hints[source][node_id, address]
+        del self._by_node[node_id][source, address]
+        if not self._by_node[node_id]:
+            del self._by_node[node_id]
+        self._by_address[address].remove((source, node_id))
+        if not self._by_address[address]:
+            del self._by_address[address]
+            if (state := self._dialling.get(address)) and not state.source:
+                del self._dialling[address]

@@ -1,10 +1,11 @@
 """Each node tells its peers where it listens, and whom else it has a live link to.
 
 So one address leads to the whole cluster, and a node that accepts no connections learns whom to
-dial.
+dial. After a link's first introductions only news is told, and it waits for the link's heartbeat.
 """
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 
 from byway.peers.addresses import usable
 from byway.peers.dialler import Dialler
@@ -15,7 +16,7 @@ from byway.peers.tunnels import through
 from byway.peers.wire import ADDRESSES_MAX, NODES_MAX, Introductions
 from byway.protocol.tasks import Member
 
-REPEAT_TICKS = 40  # Even with no news, so that the hints never expire.
+REPEAT_TICKS = 40  # For the nodes that a peer has no link to, so that its hints never expire.
 
 
 class Introducer:
@@ -34,27 +35,48 @@ class Introducer:
         self._presence = presence
         self._dialler = dialler
         self._is_wanted = is_wanted
-        self._ticks_left = REPEAT_TICKS
+        self._ticks = 0
+        self._untold: dict[str, set[str]] = {}  # By peer: the nodes of which there is news.
 
-    def changed(self) -> None:
-        """All the changes within one tick are told together."""
-        self._ticks_left = 0
+    def changed(self, node_id: str) -> None:
+        """That node, which may be this one, has come, gone or moved."""
+        if node_id not in self._links:
+            self._untold.pop(node_id, None)
+        for untold in self._untold.values():
+            untold.add(node_id)
 
-    def tick(self) -> None:
-        self._ticks_left -= 1
-        if self._ticks_left <= 0:
-            self._ticks_left = REPEAT_TICKS
-            self.tell(list(self._links.values()))
+    def greet(self, link: Link) -> None:
+        self.changed(link.member.id)
+        self._untold[link.member.id] = set()
+        self._tell(link, [self._own_id, *self._links])
 
-    def tell(self, links: list[Link]) -> None:
-        live = {each: self._roster.peers[each] for each in list(self._links)[: NODES_MAX - 1]}
-        nodes = {node_id: peer.addresses for node_id, peer in live.items()}
-        nodes[self._own_id] = self._presence.addresses[:ADDRESSES_MAX]
-        names = {node_id: peer.member.name for node_id, peer in live.items()}
-        for link in links:
-            link.send(Introductions(nodes, names))
+    def tick(self, due: Iterable[Link]) -> None:
+        """`due` are the links that are being written to anyway."""
+        self._ticks += 1
+        if not self._ticks % REPEAT_TICKS:
+            for peer, link in self._links.items():
+                self._untold[peer] |= self._links.keys() - link.reaches
+        for link in due:
+            if untold := self._untold[link.member.id]:
+                self._tell(link, sorted(untold))
+                untold.clear()
+
+    def _tell(self, link: Link, node_ids: list[str]) -> None:
+        news = Introductions({})
+        for node_id in node_ids[:NODES_MAX]:
+            if node_id == self._own_id:
+                news.nodes[node_id] = self._presence.addresses[:ADDRESSES_MAX]
+            elif node_id in self._links:
+                peer = self._roster.peers[node_id]
+                news.nodes[node_id], news.names[node_id] = peer.addresses, peer.member.name
+            else:
+                news.gone.append(node_id)
+        link.send(news)
 
     def hear(self, link: Link, introductions: Introductions) -> None:
+        link.reaches.difference_update(introductions.gone)
+        if len(link.reaches) < NODES_MAX:
+            link.reaches.update(map(sys.intern, introductions.nodes))  # Every link has the same.
         own, remote = self._presence.addresses, link.remote
         for node_id, told in introductions.nodes.items():
             if node_id == link.member.id:
@@ -62,6 +84,7 @@ class Introducer:
                 if addresses != self._roster.peers[node_id].addresses:
                     self._roster.move(node_id, addresses)
                     self._dialler.remember(node_id, addresses)
+                    self.changed(node_id)
             elif self._is_wanted(node_id):
                 addresses = [each for each in usable(told, remote.host) if each not in own]
                 if name := introductions.names.get(node_id):

@@ -35,7 +35,7 @@ from byway.protocol.traffic import Traffic
 
 TICK_SECONDS = 0.5
 SILENT_TICKS_OVERDUE = 4  # From here on, a new connection may take this one's place.
-SILENT_TICKS_MAX = 8  # Then the link is dropped.
+SILENT_TICKS_MAX = 8  # Then the link is dropped. Both are for a heartbeat at every tick.
 QUEUE_BYTES_MAX = 64 << 20  # When full, drop the link; reconnecting resends from the journal.
 CALLS_MAX = 8192  # Open in each direction. A further call is Unreachable.
 SMALL_ANSWER_BYTES_MAX = 1 << 10  # Larger answers wait outside the queue until it is short.
@@ -72,6 +72,7 @@ class Link:
         self._channel = channel
         self._handlers = handlers
         self._silent_ticks = 0
+        self._extra_ticks = 0  # By which the other side's heartbeats are further apart than one.
         self._delivering = False
         self._queue = bytearray()
         self._bulk: dict[int, bytes] = {}  # Large answers, by the number of their call.
@@ -84,7 +85,7 @@ class Link:
 
     @property
     def healthy(self) -> bool:
-        return not self.ended and self._silent_ticks < SILENT_TICKS_OVERDUE
+        return not self.ended and self._silent_ticks < SILENT_TICKS_OVERDUE + self._extra_ticks
 
     async def run(self) -> None:
         try:
@@ -113,10 +114,9 @@ class Link:
     def tick(self) -> None:
         if not self._delivering:  # While we are not reading, the silence is of our own making.
             self._silent_ticks += 1
-        if self._silent_ticks >= SILENT_TICKS_MAX:
-            self.close(Unreachable(f"it was silent for {SILENT_TICKS_MAX * TICK_SECONDS:g}s"))
-        elif not self._queue:
-            self.send(Heartbeat())
+        # Twice, since a node that is slow to tick is that much later with its heartbeat.
+        if self._silent_ticks >= SILENT_TICKS_MAX + 2 * self._extra_ticks:
+            self.close(Unreachable(f"it was silent for {self._silent_ticks * TICK_SECONDS:g}s"))
 
     def send(self, message: LinkFrame | Choice) -> None:
         self._enqueue(_framed(message))
@@ -188,7 +188,9 @@ class Link:
                 message = decode_tolerantly(payload, self.member, self.send)
                 if isinstance(message, Traffic):
                     batch.append(message)
-                elif message and not isinstance(message, Heartbeat):
+                elif isinstance(message, Heartbeat):
+                    self._extra_ticks = message.ticks - 1
+                elif message:
                     await self._deliver(batch)
                     batch = []
                     self._handle(message, nursery)
@@ -218,7 +220,6 @@ class Link:
                     waiter.answer = answer
                     waiter.done.set()
             case Introductions():
-                self.reaches = set(message.nodes)
                 self._handlers.introduced(self, message)
             case Expulsions():
                 self._handlers.learn(message.revocations)

@@ -2,6 +2,9 @@
 
 zeroconf blocks and runs asyncio, so all of it stays on other threads. Anyone can forge these
 records; they only say where to dial.
+
+Every member answers a question, and every member reads each answer. So a member of a large cluster
+asks none, and greets no newcomer: the newcomer's own announcement is enough for it to be dialled.
 """
 
 import asyncio
@@ -26,9 +29,46 @@ from byway.protocol.versions import PROTOCOL
 
 SERVICE = "_byway._tcp.local."
 ANNOUNCE_SECONDS = 15.0  # Browsers soon stop asking, so two LANs that are joined would never meet.
+ANNOUNCE_SECONDS_MAX = 100.0  # However large the cluster, since its records last for 120 s.
+MEMBER_ASKS_AT_SECONDS = (3.0, 6.0)  # By then, a newcomer to a large cluster knows its size.
+BROWSER_ASKS_AT_SECONDS = (0.0, 1.5, 4.0)
 REPLY_SECONDS_MIN = 0.05  # Between the announcements that greet a newcomer.
 LABEL_NAME_CHARS_MAX = 40  # Leaves room for the id in a DNS label.
-CHANGES_MAX = 1024  # Waiting to be looked at. Further ones are left to the next round.
+CHANGES_MAX = 1024  # Waiting to be looked at. Further ones must be announced again.
+
+_TYPE_PTR, _CLASS_IN = 12, 1
+
+
+def _question() -> zeroconf.DNSOutgoing:
+    """A unicast reply would reach only one of the daemons that share this host's port."""
+    packet = zeroconf.DNSOutgoing(flags=0)
+    packet.add_question(zeroconf.DNSQuestion(SERVICE, _TYPE_PTR, _CLASS_IN))
+    return packet
+
+
+class _Listener(zeroconf.RecordUpdateListener):
+    """Tells which services each packet was about, once the cache has it."""
+
+    def __init__(self, changed: Callable[[str], None]) -> None:
+        super().__init__()
+        self._changed = changed
+        self._names: set[str] = set()
+
+    def async_update_records(
+        self, zc: zeroconf.Zeroconf, now: float, records: list[zeroconf.RecordUpdate]
+    ) -> None:
+        for update in records:
+            if isinstance(update.new, zeroconf.DNSAddress):
+                services = zc.cache.async_entries_with_server(update.new.name)
+                self._names.update(service.name for service in services)
+            else:
+                self._names.add(update.new.name)
+
+    def async_update_records_complete(self) -> None:
+        for name in self._names:
+            if name.endswith(f".{SERVICE}"):
+                self._changed(name)
+        self._names.clear()
 
 
 class Mdns:
@@ -48,6 +88,7 @@ class Mdns:
         self._ips = [interface.ip for interface in interfaces]
         self._where = [each.number if each.is_ipv6 else each.ip for each in interfaces]
         self._heard = heard
+        self._question_delays = MEMBER_ASKS_AT_SECONDS if port else BROWSER_ASKS_AT_SECONDS
         self._complaints = complaints
         label = f"{identity.name[:LABEL_NAME_CHARS_MAX].replace('.', '-')}-{short(identity.id)}"
         self._service = zeroconf.ServiceInfo(
@@ -60,32 +101,28 @@ class Mdns:
         )
         self._changes: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None means stop.
 
-    async def run(self) -> None:
+    async def run(self, stretch: Callable[[], int] = lambda: 1) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._run_thread)
+            nursery.start_soon(self._run_thread, stretch)
             try:
                 await trio.sleep_forever()
             finally:
                 self._changes.put(None)
 
-    async def _run_thread(self) -> None:
+    async def _run_thread(self, stretch: Callable[[], int]) -> None:
         try:
-            await trio.to_thread.run_sync(self._serve, limiter=trio.CapacityLimiter(1))
+            await trio.to_thread.run_sync(self._serve, stretch, limiter=trio.CapacityLimiter(1))
         except (OSError, RuntimeError, zeroconf.Error) as error:  # An address may have just gone.
             self._complaints.say("mdns", f"no mDNS discovery: {error!r}")
 
-    def _serve(self) -> None:
+    def _serve(self, stretch: Callable[[], int]) -> None:
         responder = zeroconf.Zeroconf(self._where)
         try:
-            # A unicast reply would reach only one of the daemons that share this host's port.
-            browser = zeroconf.ServiceBrowser(
-                responder, SERVICE, [self._changed], question_type=zeroconf.DNSQuestionType.QM
-            )
-            with browser:
-                if self._service.port:
-                    self._register(responder)
-                self._confine(responder)
-                self._follow(responder)
+            responder.add_listener(_Listener(self._changed), None)
+            if self._service.port:
+                self._register(responder)
+            self._confine(responder)
+            self._follow(responder, lambda: trio.from_thread.run_sync(stretch))
         finally:
             responder.close()
 
@@ -103,30 +140,35 @@ class Mdns:
                 with suppress(PermissionError):  # Before Linux 5.7, only root may.
                     reader.sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
 
-    def _changed(self, name: str, **details: object) -> None:
+    def _changed(self, name: str) -> None:
         if self._changes.qsize() < CHANGES_MAX:
             self._changes.put(name)
 
-    def _follow(self, responder: zeroconf.Zeroconf) -> None:
+    def _follow(self, responder: zeroconf.Zeroconf, stretch: Callable[[], int]) -> None:
         names: dict[str, None] = {}
         announced = time.monotonic()
-        pause = ANNOUNCE_SECONDS
-        next_round = announced + ANNOUNCE_SECONDS
+        announce_at = announced + ANNOUNCE_SECONDS
+        questions = [announced + delay for delay in self._question_delays]
         while True:
             now = time.monotonic()
-            if now >= next_round:
-                next_round = now + ANNOUNCE_SECONDS
-                names = {name: None for name in names if self._look_up(responder, name)}
-            if now >= announced + pause:
-                announced, pause = now, ANNOUNCE_SECONDS
+            if questions and now >= questions[0]:
+                del questions[0]
+                if stretch() == 1:
+                    responder.send(_question())
+            if now >= announce_at:
+                announced = now
+                announce_at = now + min(ANNOUNCE_SECONDS * stretch(), ANNOUNCE_SECONDS_MAX)
                 if self._service.port:
                     responder.send(responder.generate_service_broadcast(self._service, None))
             with suppress(queue.Empty):
-                name = self._changes.get(timeout=min(announced + pause, next_round) - now)
+                name = self._changes.get(timeout=max(0, min([announce_at, *questions]) - now))
                 if name is None:
                     return
-                if self._look_up(responder, name) and name not in names:
-                    pause = REPLY_SECONDS_MIN
+                if not self._look_up(responder, name):
+                    names.pop(name, None)
+                elif name not in names:
+                    if stretch() == 1:
+                        announce_at = announced + REPLY_SECONDS_MIN
                     names[name] = None
                     if len(names) > NODES_MAX:
                         del names[next(iter(names))]

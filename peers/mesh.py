@@ -25,11 +25,13 @@ from byway.peers.introductions import Introducer
 from byway.peers.link import TICK_SECONDS, Handlers, Link
 from byway.peers.meetings import Hosts, Meetings
 from byway.peers.presence import Callbacks, Presence
+from byway.peers.pulse import Pulse
 from byway.peers.revocations import Revocations
 from byway.peers.roster import Roster
 from byway.peers.survey import Outlook
 from byway.peers.wire import ADDRESSES_MAX, Choice, Expulsions, Hello
 from byway.protocol.codec import Decoder
+from byway.protocol.crowds import stretch
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.ids import short
 from byway.protocol.operating import PeerReport, Revocation
@@ -69,6 +71,7 @@ class Mesh:
         self._config = config
         self._listener = listener
         self._links: dict[str, Link] = {}
+        self._pulse = Pulse()
         self._hello = hello = own_hello(me, [])
         hello.discovery = config.discovery
         self._complaints = complaints = Complaints(trio.current_time)
@@ -76,8 +79,8 @@ class Mesh:
         self._roster = roster = Roster(home, identity.cluster, sources)
         hosts = Hosts(self._consider, self._mismatched, self.learn, self.names)
         meetings = Meetings(home, identity, hello, revocations, complaints, hosts)
-        self._dialler = dialler = Dialler(config, roster, complaints, meetings.dialled)
-        callbacks = Callbacks(meetings.accepted, dialler.hint, self._moved)
+        self._dialler = dialler = Dialler(identity.id, config, roster, complaints, meetings.dialled)
+        callbacks = Callbacks(meetings.accepted, dialler.hint, self._moved, self._stretch)
         self._presence = presence = Presence(identity, config, roster, complaints, callbacks)
         self._introducer = introducer = Introducer(
             identity.id, self._links, roster, presence, dialler, self._is_wanted
@@ -94,8 +97,8 @@ class Mesh:
                     self._expel(node_id)
                 await self._nursery.start(self._presence.run)
                 self._moved(set())
-                self._nursery.start_soon(self._roster.keep_saved)
-                self._nursery.start_soon(self._dialler.run, self._is_wanted)
+                self._nursery.start_soon(self._roster.keep_saved, self._stretch)
+                self._nursery.start_soon(self._dialler.run, self._is_wanted, self._stretch)
                 self._nursery.start_soon(self._keep_time)
                 task_status.started()
 
@@ -166,7 +169,7 @@ class Mesh:
                 link.dismiss(verdict)
                 self._listener.peer_down(gone)
             self._roster.forget(gone)
-        self._introducer.changed()
+            self._introducer.changed(gone)
         self._listener.revoked(node_id, verdict)
         return printable(verdict.message)
 
@@ -175,12 +178,17 @@ class Mesh:
         revoked, me = self.revocations.known, self.identity.id
         return not (node_id == me or node_id in self._links or node_id in revoked or me in revoked)
 
+    def _stretch(self) -> int:
+        """By live links, ours or a peer's: a newcomer knows the size from its first one."""
+        others = (len(link.reaches) - 1 for link in self._links.values())
+        return stretch(max([len(self._links), *others]))
+
     # Linking
 
     def _moved(self, gone: set[str]) -> None:
         self._hello.addresses = self._presence.addresses[:ADDRESSES_MAX]
         self._dialler.moved(self._presence.addresses, zones(self._presence.interfaces))
-        self._introducer.changed()
+        self._introducer.changed(self.identity.id)
         for link in self._links.values():
             if link.remote.local in gone:
                 link.close(Unreachable(f"this host no longer has {link.remote.local}"))
@@ -223,8 +231,8 @@ class Mesh:
         addresses = remote.addresses(hello.addresses, self._presence.addresses)
         self._roster.up(member, addresses)
         self._dialler.remember(member.id, addresses)
-        self._introducer.tell([link])
-        self._introducer.changed()
+        self._pulse.greet(link, self._stretch())
+        self._introducer.greet(link)
         self._complaints.note(member.id, f"{member.name} is alive at {remote.host}")
         self._listener.peer_up(member)
 
@@ -234,7 +242,7 @@ class Mesh:
             del self._links[member.id]
             self._roster.down(member.id, link.left)
             self._dialler.wake()
-            self._introducer.changed()
+            self._introducer.changed(member.id)
             if isinstance(link.ended, Malformed):
                 self._complaints.explain(f"dropped the link to {member.name}", link.ended)
             else:
@@ -246,7 +254,7 @@ class Mesh:
             await trio.sleep(TICK_SECONDS)
             for link in self._links.values():
                 link.tick()
-            self._introducer.tick()
+            self._introducer.tick(self._pulse.tick(self._links.values(), self._stretch()))
             if self.revocations.unsaved:
                 self.revocations.save()
             self._roster.tick()

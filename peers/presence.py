@@ -26,6 +26,7 @@ class Callbacks(NamedTuple):
     greet: Callable[[trio.SocketStream, str], Awaitable[None]]  # As `Door` needs.
     hint: Callable[[Source, str, str], bool]  # Given an id and an address: were they news?
     moved: Callable[[set[str]], None]  # Given the IP addresses that are gone, if any.
+    stretch: Callable[[], int]
 
 
 class Presence:
@@ -101,7 +102,8 @@ class Presence:
     async def _run_beacon(self, interface: Interface, scope: trio.CancelScope) -> None:
         heard = partial(self._callbacks.hint, "multicast")
         with scope:
-            await Multicast(self._identity, interface, self.port, heard, self._complaints).run()
+            multicast = Multicast(self._identity, interface, self.port, heard, self._complaints)
+            await multicast.run(self._callbacks.stretch)
 
     async def _run_mdns(self) -> None:
         # zeroconf is slow to import, and nothing else should wait for that.
@@ -112,5 +114,6 @@ class Presence:
         while True:  # One round at a time, or the last one's goodbye would undo the next.
             with trio.CancelScope() as self._mdns_round:
                 if interfaces := for_discovery(self.interfaces):
-                    await Mdns(self._identity, interfaces, self.port, heard, self._complaints).run()
+                    mdns = Mdns(self._identity, interfaces, self.port, heard, self._complaints)
+                    await mdns.run(self._callbacks.stretch)
                 await trio.sleep_forever()

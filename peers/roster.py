@@ -4,6 +4,7 @@ The file is a convenience: without it, the nodes have only to be found again.
 """
 
 import logging
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import msgspec
@@ -17,7 +18,7 @@ from byway.protocol.operating import PeerReport
 from byway.protocol.tasks import Member
 
 SUSPECT_TICKS = 20  # From the end of a link until its node counts as dead.
-SAVE_PAUSE_SECONDS = 0.2  # Changes within this time share one write.
+SAVE_PAUSE_SECONDS = 0.2  # Changes within this time, stretched, share one write.
 SAVE_RETRY_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
@@ -139,7 +140,7 @@ class Roster:
                 del self._suspect_ticks[node_id]
                 self.peers[node_id].state = "dead"
 
-    async def keep_saved(self) -> None:
+    async def keep_saved(self, stretch: Callable[[], int]) -> None:
         try:
             while True:
                 with trio.move_on_after(SAVE_RETRY_SECONDS if self._failing else float("inf")):
@@ -147,7 +148,7 @@ class Roster:
                 self._changed = trio.Event()
                 with trio.CancelScope(shield=True):  # Or this change could miss its write.
                     await trio.to_thread.run_sync(self._save, self._content())
-                await trio.sleep(SAVE_PAUSE_SECONDS)
+                await trio.sleep(SAVE_PAUSE_SECONDS * stretch())
         finally:
             if self._changed.is_set():
                 self.save()

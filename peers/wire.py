@@ -58,7 +58,7 @@ class Choice(Plain):
 
 
 class Heartbeat(Tagged):
-    pass
+    ticks: Annotated[int, Meta(ge=1, le=NODES_MAX)] = 1  # Until the next one.
 
 
 class Goodbye(Tagged):
@@ -66,10 +66,11 @@ class Goodbye(Tagged):
 
 
 class Introductions(Tagged):
-    """The sender and all the nodes that it has live links to. Sent again when any changes."""
+    """News of the sender and the nodes that it has live links to. A link's first has them all."""
 
     nodes: Annotated[dict[Id, Addresses], Meta(max_length=NODES_MAX)]
     names: Annotated[dict[Id, Text], Meta(max_length=NODES_MAX)] = {}
+    gone: Annotated[list[Id], Meta(max_length=NODES_MAX)] = []  # It has no link to these any more.
 
 
 class Expulsions(Tagged):
