@@ -4,6 +4,7 @@ It does no I/O, so the daemon and the simulator drive the very same code.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any, get_args
 
 from byway.daemon.core import events
@@ -27,12 +28,13 @@ from byway.daemon.core.scopes import Scopes
 from byway.daemon.core.tables import Archive
 from byway.daemon.core.tickets import Tickets
 from byway.protocol import messages
+from byway.protocol.crowds import stretch
 from byway.protocol.records import Record
 from byway.protocol.tasks import Member, Outcome, State
 from byway.protocol.traffic import Ack, Asking, Envelope, Halt, Load, Profile, Traffic
 
 TICK_SECONDS = 1.0
-TICKS_PER_REPEAT = 5  # How often Loads, Profiles and Askings go, though nothing has changed.
+TURNS_PER_REPEAT = 5  # How often Loads, Profiles and Askings go, though nothing has changed.
 SUSPEND_SECONDS = 5.0  # A longer gap between two steps means that this node was not running.
 
 
@@ -234,12 +236,17 @@ class Node:
             self.market.update(peer)
 
     def _tick(self, _: str) -> None:
+        """Peers take turns, since a Load for each at every tick would swamp a large cluster."""
         self._ticks += 1
-        for peer in self.context.alive:
-            if self._ticks % TICKS_PER_REPEAT:
-                self.market.update(peer)
-            else:
+        ticks_per_turn = stretch(len(self.context.alive))
+        turn, first = divmod(self._ticks, ticks_per_turn)
+        for peer in islice(self.context.alive, first, None, ticks_per_turn):
+            repeating = not (turn + first) % TURNS_PER_REPEAT
+            if repeating:
                 self.market.repeat(peer)
                 self.market.introduce(peer)
+            else:
+                self.market.update(peer)
+            if repeating or ticks_per_turn > 1:
                 self._endings.ask(peer)
         self.context.timers.set(self._tick, "", self.context.now + TICK_SECONDS)
