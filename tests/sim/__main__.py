@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import resource
 import sys
 import time
 import traceback
@@ -15,19 +16,24 @@ FAILURES_MAX = 20  # Then it gives up.
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__.split(": ")[1])
-    parser.add_argument("count", nargs="?", type=int, default=500, help="of seeds (500)")
+    parser.add_argument("count", nargs="?", type=int, help="of seeds (500, or 1 with --nodes)")
     parser.add_argument("--first", type=int, default=0, metavar="N", help="begin at this seed (0)")
     parser.add_argument("--seed", type=int, metavar="N", help="run just this one, with its trace")
+    parser.add_argument("--nodes", type=int, metavar="N", help="so many, instead of up to four")
     options = parser.parse_args()
+    if options.count is None:
+        options.count = 1 if options.nodes else 500
     if options.count < 1:
         parser.error("the count of seeds must be at least 1")
+    if options.nodes is not None and options.nodes < 1:
+        parser.error("--nodes must be at least 1")
     if options.seed is not None:
-        return trace(options.seed)
-    return survey(range(options.first, options.first + options.count))
+        return trace(options.seed, options.nodes)
+    return survey(range(options.first, options.first + options.count), options.nodes)
 
 
-def trace(seed):
-    world = World(seed, trace=True)
+def trace(seed, nodes):
+    world = World(seed, trace=True, nodes=nodes)
     try:
         world.run()
     except Exception as error:  # noqa: BLE001 (a crash of the core is a finding too)
@@ -39,17 +45,20 @@ def trace(seed):
     return 0
 
 
-def survey(seeds):
+def survey(seeds, nodes):
     totals, reached, failures, done = Counter(), Counter(), 0, 0
     started = time.process_time()
     for seed in seeds:
-        world = World(seed)
+        world = World(seed, nodes=nodes)
         try:
             world.run()
         except Exception as error:  # noqa: BLE001
             failures += 1
             print(f"seed {seed}: {error if isinstance(error, Broken) else repr(error)}", flush=True)
         done += 1
+        if nodes:
+            world.tally.update({f"traffic: {kind}": n for kind, n in world.network.carried.items()})
+            world.tally["simulated seconds"] = round(world.agenda.now)
         totals.update(world.tally)
         reached.update((+world.tally).keys())
         if failures == FAILURES_MAX:
@@ -57,9 +66,11 @@ def survey(seeds):
     print(f"{'':44}{'times':>10}{'seeds':>8}")
     for name in sorted(totals):
         print(f"{name:44}{totals[name]:10}{reached[name]:8}")
-    print(f"{done} seeds, {failures} failed, {time.process_time() - started:.0f}s of CPU")
+    cpu, memory = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(f"{done} seeds, {failures} failed, {cpu:.0f}s of CPU, {memory >> 10} MiB")
     if failures:
-        print("hint: `scripts/simulate --seed N` shows what happened")
+        size = f" --nodes {nodes}" if nodes else ""
+        print(f"hint: `scripts/simulate --seed N{size}` shows what happened")
     return int(bool(failures))
 
 

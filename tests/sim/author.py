@@ -136,6 +136,14 @@ class Author:
             item.copies = names.count(name)
         return program
 
+    def roll_call(self):
+        """A plain `delegate --all`."""
+        program = self._world.program(batch=Batch("nodes"))
+        for machine in self._machines:
+            item = self._world.program([Work(0.1)], on=machine.name)
+            program.each[machine.name.encode()] = item
+        return program
+
     def _speeches(self):
         choice = self._random.choice
         return [Say(choice(TOPICS), choice((b"a", b"b", b"c"))) for _ in range(choice((1, 2, 4)))]

@@ -1,14 +1,16 @@
 """Links between daemons. As in the mesh, each end finds out by itself that a link has died.
 
-It is worse than TCP, since a live link may lose, double and reorder what it carries.
+It is worse than TCP, since a live link may lose, double and reorder what it carries. That
+takes a large cluster minutes to repair, so there a link is like TCP: if it loses anything, it ends.
 """
 
+from collections import Counter
 from copy import copy
 from dataclasses import dataclass
-from itertools import combinations
 
 from byway.daemon.core.events import Arrived, PeerDown, PeerUp
 from byway.protocol.codec import Decoder, encode
+from byway.protocol.crowds import stretch
 from byway.protocol.traffic import Envelope, Traffic
 
 TICK_SECONDS = 0.5
@@ -19,11 +21,12 @@ DELAY_SECONDS_MAX = 0.4
 _decode = Decoder(Traffic)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class End:
     daemon: object
     other: "End | None" = None
     silent_ticks: int = 0
+    broken: bool = False  # Nothing more reaches this end.
 
 
 class Network:
@@ -31,6 +34,12 @@ class Network:
         self._world = world
         self.cuts = []  # (sender, receiver), once for each fault that parts them.
         self.loss = self.duplication = self.reordering = 0.0
+        self.carried = Counter()  # By kind.
+        self._like_tcp = stretch(len(world.machines) - 1) > 1
+        self._machines = list(world.machines.values())
+        self._places = {machine: place for place, machine in enumerate(self._machines)}
+        self._last_seen = {}
+        self._doubtful = set()  # Pairs of places. Every other pair has a sound link.
         world.scope.spawn(self._keep_links())
 
     def connects(self, one, other):
@@ -43,20 +52,27 @@ class Network:
     def _hears(self, end):
         here, there = end.daemon.machine, end.other.daemon.machine
         held = there.daemon is end.other.daemon and there.daemon.links.get(here.id) is end.other
-        return held and there.frozen is None and (there, here) not in self.cuts
+        return held and not end.broken and there.frozen is None and (there, here) not in self.cuts
 
     def send(self, daemon, peer, traffic):
         world, random = self._world, self._world.random
         if isinstance(traffic, Envelope):
             world.tell("sent", daemon.machine, traffic)
         end = daemon.links.get(peer)
-        if end is None or (daemon.machine, end.other.daemon.machine) in self.cuts:
+        if end is None or end.other.broken:
             return
-        if self._happens(self.loss, "fault: message lost"):
+        receiver = end.other.daemon.machine
+        if (daemon.machine, receiver) in self.cuts or self._happens(
+            self.loss, "fault: message lost"
+        ):
+            if self._like_tcp:
+                end.other.broken = True
+                self._doubt(daemon.machine, receiver)
             return
+        self.carried[type(traffic).__name__] += 1
         for _ in range(1 + self._happens(self.duplication, "fault: message doubled")):
             delay = LATENCY_SECONDS
-            if self._happens(self.reordering, "fault: message overtaken"):
+            if not self._like_tcp and self._happens(self.reordering, "fault: message overtaken"):
                 delay += random.uniform(0, DELAY_SECONDS_MAX)
             end.other.daemon.scope.later(
                 delay, self._deliver, end.other, daemon.machine.id, encode(traffic)
@@ -74,14 +90,33 @@ class Network:
 
     def drop(self, machine, peer):
         if machine.serving and machine.daemon.links.pop(peer.id, None):
+            self._doubt(machine, peer)
             self._world.tell("link_down", machine, peer)
             machine.daemon.post(PeerDown(peer.id))
 
+    def _doubt(self, *pair):
+        self._doubtful.add(tuple(sorted(self._places[machine] for machine in pair)))
+
+    def unlinked(self):
+        """The pairs that cannot ask each other just now, without a look at every pair."""
+        for machine in self._machines:
+            if self._last_seen.get(machine) != (state := (machine.daemon, machine.serving)):
+                self._last_seen[machine] = state
+                here = self._places[machine]
+                self._doubtful.update((there, here) for there in range(here))
+                self._doubtful.update((here, there) for there in range(here + 1, len(self._places)))
+        for pair in self.cuts:
+            self._doubt(*pair)
+        machines = self._machines
+        places = [
+            (a, b) for a, b in sorted(self._doubtful) if not self.connects(machines[a], machines[b])
+        ]
+        self._doubtful = set(places)
+        return [(machines[a], machines[b]) for a, b in places]
+
     def _keep_links(self):
         while True:
-            for one, other in combinations(self._world.machines.values(), 2):
-                if self.connects(one, other):
-                    continue
+            for one, other in self.unlinked():
                 parted = (one, other) in self.cuts or (other, one) in self.cuts
                 if one.serving and other.serving and not parted:
                     self._link(one, other)

@@ -4,6 +4,7 @@ from sim.author import TOPICS, Author
 from sim.clients import Client
 
 SUBMITTING_SECONDS = 6.0
+NODES_PER_EXTRA_RUN = 25
 
 
 def people(world):
@@ -13,7 +14,9 @@ def people(world):
     def someone(script, *arguments, latest=SUBMITTING_SECONDS):
         return random.uniform(0.6, latest), random.choice(machines), script, arguments
 
-    for number in range(random.randint(1, 3)):
+    if len(machines) >= NODES_PER_EXTRA_RUN:
+        yield someone(Client.delegate, author.roll_call(), "")
+    for number in range(random.randint(1, 3) + len(machines) // NODES_PER_EXTRA_RUN):
         # Two runs whose waiting parents hold GPUs may block each other, as the docs say.
         author.parents_hold_gpus = number == 0 and author.uses("gpus", 0.7)
         program = author.root()

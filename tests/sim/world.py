@@ -1,6 +1,7 @@
 """One seed: a cluster, its work and its faults; then calm, in which all must come to rest."""
 
 from collections import Counter, defaultdict
+from itertools import chain
 from random import Random
 
 from byway.protocol.tasks import Spec
@@ -29,8 +30,11 @@ SECONDS_MAX = 2000.0  # Work that has not come to rest by then never will.
 
 
 class World:
-    def __init__(self, seed, trace=False, slots=None):
-        """`slots`, for each machine, is for a test that stages its own events instead of `run`."""
+    def __init__(self, seed, trace=False, slots=None, nodes=None):
+        """`slots`, for each machine, is for a test that stages its own events instead of `run`.
+
+        Without `nodes`, the seed chooses up to four.
+        """
         self.random = random = Random(seed)
         self.agenda = Agenda()
         self.scope = Scope(self.agenda)
@@ -41,8 +45,13 @@ class World:
         self.fault_free = random.random() < FAULT_FREE_SHARE
         self.machines = {}
         others = random.choices((0, 1, 1, 2, 2, 3), k=random.choice((0, 1, 1, 2, 2, 2, 2, 3)))
+        if nodes:
+            others = random.choices((0, 1, 1, 2, 2, 3), k=nodes - 1)
+        names = chain(
+            NAMES, (f"node{number}" for number in range(len(NAMES) + 1, (nodes or 0) + 1))
+        )
         for name, count in zip(
-            NAMES, slots or (random.choice((1, 1, 2, 3)), *others), strict=False
+            names, slots or (random.choice((1, 1, 2, 3)), *others), strict=False
         ):
             machine = Machine(self, name, count, {"gpu": "yes"} if random.random() < 0.4 else {})
             self.machines[machine.id] = machine

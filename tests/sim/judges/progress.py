@@ -81,10 +81,11 @@ class Progress:
             return "the faults are not over"
         for worker in self._facts.running:
             return f"{worker.attempt} is running"
-        machines = self._world.machines.values()
-        for machine in machines:
-            if not all(self._world.network.connects(machine, other) for other in machines):
-                return f"{machine.name} lacks a link"
+        for machine, _ in self._world.network.unlinked():
+            return f"{machine.name} lacks a link"
+        for machine in self._world.machines.values():
+            if not machine.serving:
+                return f"{machine.name} is not serving"
             daemon = machine.daemon
             if daemon.jobs or daemon.following or daemon.backlog.rows:
                 return f"the daemon of {machine.name} is busy"
