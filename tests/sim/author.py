@@ -136,6 +136,22 @@ class Author:
             item.copies = names.count(name)
         return program
 
+    def swarm(self):
+        """A batch that is long and brief enough for convoys, but for a few of its items."""
+        random, world = self._random, self._world
+        bare = {"slots": 1, "gpus": 0, "memory": 0, "secrets": [], "where": {}, "max_tasks": None}
+        options = self._options() | bare | {"deadline": None, "start_within": None, "key": ""}
+        options |= {"detach": False, "max_depth": None}
+        program = world.program(batch=Batch("items", fail_fast=random.random() < 0.2), **options)
+        seconds = random.choice((0.01, 0.05, 0.1))
+        program.items = [b"%d" % number for number in range(random.choice((30, 60)))]
+        for name in program.items:
+            odd = random.random() < 0.04
+            item = self._tree(random.randint(0, 1)) if odd else world.program([Work(seconds)])
+            item.spec = replace(program.spec, argv=item.spec.argv, batch=None)
+            program.each[name] = item
+        return program
+
     def roll_call(self):
         """A plain `delegate --all`."""
         program = self._world.program(batch=Batch("nodes"))

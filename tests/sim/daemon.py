@@ -8,6 +8,7 @@ from byway.daemon.core.node import Node
 from byway.protocol.ids import attempt_id
 from byway.protocol.tasks import Outcome, State
 from sim.agenda import Flag
+from sim.convoy import Convoy
 from sim.worker import Worker
 
 RECOMMIT_SECONDS = 0.25
@@ -29,6 +30,7 @@ class Job:
     stop: bool = False
     overdue: bool = False
     exited: bool = False
+    convoy: Convoy | None = None
 
 
 class Daemon:
@@ -39,9 +41,8 @@ class Daemon:
         self.scope = machine.boot.inner()
         self.backlog = Backlog(machine.disk)
         life, restored = world.new_id()[:6], machine.restored
-        self.node = Node(
-            member, life, self.backlog, machine.clock(), machine.wall(), restored=restored
-        )
+        now, wall, self.boot = machine.clock(), machine.wall(), str(machine.power_cuts)
+        self.node = Node(member, life, self.backlog, now, wall, restored=restored, boot=self.boot)
         self.ready = False  # For peers and clients.
         self.links = {}
         self.jobs = {}
@@ -63,6 +64,10 @@ class Daemon:
     # The engine
 
     def post(self, event):
+        if isinstance(event, events.Called | events.Napping):
+            caller = event.caller if isinstance(event, events.Called) else event.attempt
+            if (job := self.jobs.get(caller)) and job.convoy:
+                job.convoy.on_call(caller)
         if not self._inbox:
             self._step_within(self.world.random.choice((0.0, 0.001, 0.001, 0.02)))
         self._inbox.append(event)
@@ -162,7 +167,9 @@ class Daemon:
             case events.Start():
                 attempt = attempt_id(effect.definition.id, effect.number)
                 self.jobs[attempt] = Job(effect)
-                if hurried and not effect.recovered:
+                if effect.unsynced_in and not effect.recovered:
+                    self._join_convoy(attempt, effect)
+                elif hurried and not effect.recovered:
                     self._conduct(attempt)
                 else:
                     self.scope.later(self.world.random.uniform(0, 0.03), self._conduct, attempt)
@@ -172,6 +179,8 @@ class Daemon:
                     self.world.tell("signalled", job.start)
                     if worker := self.machine.workers.get(attempt):
                         worker.stop()
+                    if job.convoy:
+                        job.convoy.close()
             case events.Retire(attempt) if not hurried:
                 del self.jobs[attempt]
                 self.machine.workers.pop(attempt, None)
@@ -190,6 +199,22 @@ class Daemon:
             if attempt not in self.jobs:
                 del self.machine.workers[attempt]
                 worker.dismiss()
+            elif self.jobs[attempt].start.unsynced_in and not worker.outcome:
+                self.post(events.Lingering(attempt))
+
+    def _join_convoy(self, attempt, start):
+        ahead = self.jobs.get(start.after)
+        convoy = (ahead and ahead.convoy) if start.after else Convoy(self)
+        self.jobs[attempt].convoy = convoy
+        if convoy:
+            convoy.join(start)
+        else:
+            self.give_back(attempt)
+
+    def give_back(self, attempt):
+        self.world.tally["path: returned from a convoy"] += 1
+        del self.jobs[attempt]
+        self.post(events.Returned(attempt))
 
     def _conduct(self, attempt):
         job, workers = self.jobs.get(attempt), self.machine.workers
@@ -198,6 +223,12 @@ class Daemon:
         if job.start.recovered and attempt in workers:
             self.world.tally["path: worker adopted"] += 1
             self.hear(workers[attempt])
+        elif job.start.unsynced_in == self.boot:
+            self.give_back(attempt)
+        elif job.start.unsynced_in:
+            self.world.tell("written_off", job.start)
+            self.world.tally["path: convoy lost to a power cut"] += 1
+            self.post(events.Exited(attempt, Outcome(State.LOST, reason="its node went down")))
         elif job.stop:
             self.post(events.Exited(attempt, Outcome(State.CANCELLED)))
         else:
@@ -209,7 +240,9 @@ class Daemon:
             return
         if worker.outcome:
             job.exited = True
-            self.post(events.Exited(worker.attempt, worker.outcome))
+            if job.convoy:
+                job.convoy.on_end(worker)
+            self.post(events.Exited(worker.attempt, worker.outcome, seconds=worker.seconds))
         elif worker.overdue and not job.overdue:
             job.overdue = True
             self.post(events.Overdue(worker.attempt, worker.overdue))

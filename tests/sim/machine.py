@@ -59,6 +59,7 @@ class Machine:
         self.boot = Scope(world.agenda, self)
         self.daemon = None
         self.workers = {}  # By attempt. An entry is also the worker's durable marker.
+        self.power_cuts = 0
         self.traps = []
         self.frozen = None  # While suspended: what has fallen due.
 
@@ -115,6 +116,10 @@ class Machine:
                 worker.vanish()
         for worker in [w for w in self.world.facts.running if w.machine is self]:
             worker.vanish()  # One that was dismissed has no marker.
+        self.power_cuts += 1
+        for attempt, worker in list(self.workers.items()):
+            if not worker.synced and self.world.random.random() < 0.5:
+                del self.workers[attempt]
 
     def suspend(self):
         if self.frozen is None and self.boot.alive:

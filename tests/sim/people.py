@@ -16,6 +16,8 @@ def people(world):
 
     if len(machines) >= NODES_PER_EXTRA_RUN:
         yield someone(Client.delegate, author.roll_call(), "")
+    for _ in range(random.randint(1, 2) if world.swarms else 0):
+        yield someone(Client.delegate, author.swarm(), "")
     for number in range(random.randint(1, 3) + len(machines) // NODES_PER_EXTRA_RUN):
         # Two runs whose waiting parents hold GPUs may block each other, as the docs say.
         author.parents_hold_gpus = number == 0 and author.uses("gpus", 0.7)

@@ -40,6 +40,7 @@ def test_promises_hold_through_every_kind_of_fault_and_outcome(first):
         *("path: commit refused", "path: request sent again", "seeds: fault-free"),
         *("path: detached child outlived its parent", "record: charge", "record: abandon"),
         *("path: batch failed fast", "path: listen replayed", "path: GPU lent"),
+        *("path: started in a convoy", "path: returned from a convoy"),
     ]
     assert [name for name in expected if not reached[name]] == []
 

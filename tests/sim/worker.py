@@ -17,7 +17,9 @@ class Worker:
         self.program = world.program_of(self.task.spec)
         self.gpus = start.gpus
         self.deadline = None if start.deadline is None else start.deadline - machine.clock_offset
-        self.outcome = None
+        self.synced = not start.unsynced_in
+        self.began = world.agenda.now
+        self.outcome = self.seconds = None
         self.stopped = None  # The state that a TERM has given it.
         self.overdue = ""
         self.dismissed = False  # Its daemon knows nothing of it.
@@ -79,7 +81,7 @@ class Worker:
         self._end(Outcome(State.LOST, reason="its worker is gone"))
 
     def _end(self, outcome):
-        self.outcome = outcome
+        self.outcome, self.seconds = outcome, self.world.agenda.now - self.began
         self._client.kill()
         self._scope.close()
         self.world.tell("ended", self)

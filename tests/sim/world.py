@@ -26,6 +26,7 @@ from sim.trace import Tally, Trace
 NAMES = ("ash", "birch", "cedar", "dogwood")
 FAULT_FREE_SHARE = 0.15
 SWEEP_SECONDS = 1.0
+SEEDS_PER_SWARM = 8
 SECONDS_MAX = 2000.0  # Work that has not come to rest by then never will.
 
 
@@ -43,6 +44,7 @@ class World:
         self.beginnings = []  # When people will do something.
         self.bells = {}  # By task: a Flag for those who wait for its outcome.
         self.fault_free = random.random() < FAULT_FREE_SHARE
+        self.swarms = seed % SEEDS_PER_SWARM == SEEDS_PER_SWARM - 1
         self.machines = {}
         others = random.choices((0, 1, 1, 2, 2, 3), k=random.choice((0, 1, 1, 2, 2, 2, 2, 3)))
         if nodes:

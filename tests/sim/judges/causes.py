@@ -1,5 +1,6 @@
 """Promise 8: the journals hold an exact graph. And of promise 1: commit first, then act."""
 
+from byway.protocol.records import Shelf
 from sim.judges.facts import Broken
 
 # A Request comes from a client, and an Ended may come from a full disk that could not record it.
@@ -54,7 +55,10 @@ class Causes:
             raise Broken(1, f"{machine.name} sent {envelope.record} before committing it")
 
     def on_started(self, worker):
-        if (worker.machine.id, worker.task.id, worker.number) not in self._accepted:
+        if not worker.synced:  # In a convoy, its Accept may follow.
+            if not worker.machine.disk.row(Shelf.ATTEMPTS, worker.attempt):
+                raise Broken(1, f"{worker.attempt} started before it was committed")
+        elif (worker.machine.id, worker.task.id, worker.number) not in self._accepted:
             raise Broken(1, f"{worker.attempt} started before its Accept was committed")
 
     def on_at_rest(self):

@@ -24,6 +24,7 @@ class Once:
         self._cells = {}
         self._timers = {}
         self._abandoned = set()
+        self._written_off = set()  # Attempts of a convoy that met a power cut.
         self._listening_since = {}  # By machine, and by machine and peer.
         self._offered_to = {}
 
@@ -71,7 +72,10 @@ class Once:
         return task.match.task not in self._facts.forgotten
 
     def _doubted(self, worker):
-        return (worker.task.id, worker.number) in self._abandoned
+        return (worker.task.id, worker.number) in self._abandoned | self._written_off
+
+    def on_written_off(self, start):
+        self._written_off.add((start.definition.id, start.number))
 
     def on_ended(self, worker):
         self._exits[worker.task.id].append(worker.outcome)
@@ -94,7 +98,7 @@ class Once:
         if self._world.fault_free:
             return False
         vanished = any(w.outcome and w.outcome.state is State.LOST for w in task.workers)
-        abandoned = any(task.match.task == abandoned for abandoned, _ in self._abandoned)
+        abandoned = any(task.match.task == one for one, _ in self._abandoned | self._written_off)
         return vanished or abandoned or task.match.run in self._facts.voided
 
     def on_delivered(self, match, outcome):
