@@ -184,7 +184,7 @@ class Office:
             started=timestamp(self._engine.life.started),
             slots=me.slots,
             free=market.own_load(me.id).free,
-            running=len(self._context.tables.attempts.open),
+            running=sum(not one.lined_up for one in self._context.tables.attempts.open.values()),
             queued=market.queue.size,
             peers_alive=len(self._cluster.alive),
             disk=self._engine.disk_state(),

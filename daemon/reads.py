@@ -149,7 +149,7 @@ class Reads:
             listing.guests = [
                 report_hosted(attempt, self._context)
                 for attempt in self._context.tables.attempts.open.values()
-                if not self._context.reachable(attempt.definition.owner)
+                if not (attempt.lined_up or self._context.reachable(attempt.definition.owner))
             ]
         return listing
 

@@ -53,7 +53,7 @@ class Convoys:
 
     def learn(self, kind: str, seconds: float) -> None:
         """An attempt of this kind has succeeded in that time, all by itself."""
-        pace = self._paces[kind] = self._paces.pop(kind, None) or Pace(seconds)
+        pace = self._paces[kind] = self._paces.pop(kind, Pace(seconds))
         pace.successes += 1
         pace.seconds += (seconds - pace.seconds) * NEWEST_WEIGHT
         if len(self._paces) > KINDS_REMEMBERED_MAX:

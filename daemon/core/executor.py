@@ -8,14 +8,14 @@ from byway.daemon.core import rules
 from byway.daemon.core.context import Context
 from byway.daemon.core.convoys import kind_of_work
 from byway.daemon.core.endings import Endings, ended_as
-from byway.daemon.core.events import Exited, Lingering, Overdue, Retire, Returned, Signal, Start
+from byway.daemon.core.events import Exited, Overdue, Retire, Signal, Start
+from byway.daemon.core.lineup import Lineup
 from byway.daemon.core.market import Market
 from byway.daemon.core.placement import SLOTS, Need, lacks, suits
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Hosted
 from byway.daemon.core.slots import lane_of
 from byway.protocol.ids import attempt_id
-from byway.protocol.limits import BRIEF_SECONDS_MAX
 from byway.protocol.messages import Accept, Decline, Finish, Offer, Result, Supersede
 from byway.protocol.policy import Rule
 from byway.protocol.records import Stop
@@ -28,7 +28,7 @@ class Executor:
         self._post = post
         self._endings = endings
         self._market = market
-        self._convoys = market.convoys
+        self.lineup = Lineup(context, post, endings, market, self.review)
         self._attempts = context.tables.attempts
 
     def recover(self) -> None:
@@ -59,16 +59,17 @@ class Executor:
             self._decline(offer, collected, final=True)
         elif objection := self._objection(owner, offer):
             self._decline(offer, objection)
-        elif lacking := self._lacking(owner, task):
-            if not (lacking == SLOTS and self._line_up(offer)):
-                self._decline(offer, f"it must wait for {lacking}")
-        else:
+        elif not (lacking := self._lacking(owner, task)):
             self._take(offer)
+        elif lacking == SLOTS and (place := self.lineup.follow(offer)):
+            self._host(*place)
+        else:
+            self._decline(offer, f"it must wait for {lacking}")
 
     def _decline(
         self, offer: Offer, reason: str, *, final: bool = False, rules: Sequence[Rule] = ()
     ) -> None:
-        self._convoys.doubt(kind_of_work(offer.definition))  # Or it would be offered again at once.
+        self._market.convoys.doubt(kind_of_work(offer.definition))  # Or it comes again at once.
         decline = Decline(run=offer.run, task=offer.task, attempt=offer.attempt, reason=reason)
         self._post.send(offer.definition.owner, replace(decline, final=final, rules=list(rules)))
 
@@ -82,73 +83,13 @@ class Executor:
         attempt = Hosted(task, offer.attempt, context.wall, self._post.send(task.owner, accept))
         attempt.deadline = context.after(offer.deadline)
         attempt.gpus = self._market.slots.pick_gpus(task)
-        if kind := self._brief_kind(offer):
-            self._convoys.lead(kind, attempt.id)
-            attempt.unsynced_in = context.boot
-        self._attempts.put(attempt.id, attempt, is_open=True)
-        self._start(attempt)
-        self.review(attempt.id)
+        self.lineup.lead(offer, attempt)
+        self._host(attempt)
 
-    def _brief_kind(self, offer: Offer) -> str:
-        """Empty unless the attempt is fit for a convoy, and nothing need be said in its Accept."""
-        task, policies = offer.definition, [self._context.policy]
-        if not self._convoys.is_brief(kind := kind_of_work(task)):
-            return ""
-        timed = offer.deadline is not None or offer.start_within is not None
-        confined = any(r.then == "sandbox" for r in rules.applying(task, task.spec.policies))
-        return "" if timed or offer.rejected or confined or rules.applying(task, policies) else kind
-
-    def _line_up(self, offer: Offer) -> bool:
-        context, task = self._context, offer.definition
-        if not self._market.lines_up_for(task.owner):
-            return False
-        attempt = Hosted(task, offer.attempt, context.wall, context.trigger_id, lined_up=True)
-        if not (after := self._convoys.follow(self._brief_kind(offer), attempt.id)):
-            return False
-        attempt.unsynced_in = context.boot
+    def _host(self, attempt: Hosted, after: str = "") -> None:
         self._attempts.put(attempt.id, attempt, is_open=True)
         self._start(attempt, after=after)
         self.review(attempt.id)
-        return True
-
-    def _begin(self, key: str) -> None:
-        """If the attempt was lined up, its turn has come, as has that of any in front of it."""
-        for begun in self._convoys.reach(key):
-            if (attempt := self._attempts.open.get(begun)) and attempt.lined_up:
-                task = attempt.definition
-                accept = Accept(run=task.run, task=task.id, attempt=attempt.number)
-                attempt.accepted = self._post.send(task.owner, accept, attempt.accepted)
-                attempt.started, attempt.lined_up = self._context.wall, False
-                self._attempts.put(begun, attempt, is_open=True)
-                self._market.slots.take(begun, task)
-
-    def on_lingering(self, event: Lingering) -> None:
-        if attempt := self._attempts.open.get(event.attempt):
-            self._begin(attempt.id)
-            self._convoys.close(attempt.id)
-            self._convoys.doubt(kind_of_work(attempt.definition))
-            self._market.update(attempt.definition.owner)
-
-    def on_returned(self, event: Returned) -> None:
-        if not (attempt := self._attempts.open.get(event.attempt)):
-            return
-        task = attempt.definition
-        self._convoys.close(attempt.id)
-        self._convoys.doubt(kind_of_work(task))
-        if attempt.lined_up:
-            self._convoys.leave(attempt.id)
-            self._attempts.delete(attempt.id)
-            self._endings.unwatch(task, self.review, attempt.id)
-            reason = "the tasks in front of it did not prove brief"
-            decline = Decline(run=task.run, task=task.id, attempt=attempt.number, reason=reason)
-            self._post.send(task.owner, decline, attempt.accepted, attempt.heard)
-            self._market.repeat(task.owner)
-            return
-        attempt.unsynced_in = ""  # It has its slot, and now runs there alone.
-        self._attempts.put(attempt.id, attempt, is_open=True)
-        self._context.emit(Start(task, attempt.number, attempt.deadline))
-        if attempt.stopping:
-            self._context.emit(Signal(attempt.id))
 
     def _on_second_offer(self, owner: str, offer: Offer, earlier: Hosted) -> None:
         task = offer.definition
@@ -262,7 +203,7 @@ class Executor:
         attempt = self._attempts.open.get(event.attempt)
         if attempt is None:
             return
-        self._begin(attempt.id)
+        self.lineup.begin(attempt.id)
         task, outcome = attempt.definition, event.outcome
         # A parent whose children were stopped under it has not done its job, whatever it says.
         cut_short = attempt.has_children and outcome.state is not State.LOST
@@ -280,17 +221,7 @@ class Executor:
             cause = attempt.heard or attempt.accepted
             self._endings.conclude(task, outcome, had_children=attempt.has_children, cause=cause)
         self._report(attempt)
-        self._learn_pace(attempt, event)
-        if follower := self._convoys.leave(attempt.id):
-            self._begin(follower)
-
-    def _learn_pace(self, attempt: Hosted, event: Exited) -> None:
-        if kind := kind_of_work(attempt.definition):
-            succeeded = event.outcome.state is State.SUCCEEDED and not attempt.has_children
-            if succeeded and event.seconds <= BRIEF_SECONDS_MAX:
-                self._convoys.learn(kind, event.seconds)
-            else:
-                self._convoys.doubt(kind)
+        self.lineup.on_end(attempt, event)
 
     def _report(self, attempt: Hosted) -> None:
         if attempt.outcome is None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 RETRIES = 100  # More than any run of faults uses up, so a retryable root must succeed.
 LEVELS_MAX = 3
 CHILDREN_MAX = 3
+ITEMS = 150
 
 NOTE = 'echo "$1 $2 $BYWAY_RUN $BYWAY_TASK $BYWAY_ATTEMPT $BYWAY_NODE" >> "${0%/*}/ledger"\n'
 
@@ -75,6 +76,9 @@ def make_job(rng, name, nodes, *, levels=LEVELS_MAX, endless=False):
         body.append(f"byway step once -- @note step {name}")
     if rng.random() < 0.1:
         body.append("byway sleep 1s")
+    if rng.random() < 0.1:  # Brief, once-only items, most of which run in convoys.
+        item = f"@note step {name}.item{{}}; @note end {name}.item{{}}"
+        body.append(f'seq {ITEMS} | delegate --each --lost-after 3s -- sh -c "{item}" 2>/dev/null')
     if retryable and not endless and rng.random() < 0.2:
         body.append('[ "$BYWAY_ATTEMPT" -gt 1 ] || exit 1')
     if endless:

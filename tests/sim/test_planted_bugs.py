@@ -13,6 +13,7 @@ from byway.daemon.core.endings import Endings
 from byway.daemon.core.events import Napping
 from byway.daemon.core.intake import Intake
 from byway.daemon.core.lifecycle import RETRIED
+from byway.daemon.core.lineup import Lineup
 from byway.daemon.core.node import Node
 from byway.daemon.core.owner import Owner
 from byway.daemon.core.placement import Need
@@ -312,6 +313,29 @@ def placing_without_regard_to_secrets(patch):
 def refusing_what_only_a_peer_could_run(patch):
     impossible = intake.impossible
     patch(intake, "impossible", lambda need, members: impossible(need, members[:1]))
+
+
+@breaks(2, 3)
+def trusting_a_convoys_markers_after_a_power_cut(patch):
+    conduct = Daemon._conduct
+
+    def trusting(self, attempt):
+        if (job := self.jobs.get(attempt)) and job.start.unsynced_in:
+            job.start.unsynced_in = self.boot
+        conduct(self, attempt)
+
+    patch(Daemon, "_conduct", trusting)
+
+
+@breaks(7)
+def freeing_the_slot_of_a_convoy_that_goes_on(patch):
+    on_end = Lineup.on_end
+
+    def without_handing_over(self, attempt, event):
+        self._convoys.leave(attempt.id)
+        on_end(self, attempt, event)
+
+    patch(Lineup, "on_end", without_handing_over)
 
 
 def first_breach():
