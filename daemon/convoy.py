@@ -4,6 +4,7 @@ The core hears of every one in order: that it has ended, or that it never began.
 """
 
 import logging
+import os
 from collections import deque
 from collections.abc import Callable
 
@@ -43,6 +44,7 @@ class Convoy:
         self._stops: list[Stop] = []
         self._has_orders = trio.Event()
         self._closed = False
+        self._name = os.urandom(6).hex()
         self._overdue = ""
         self._life = trio.CancelScope()
 
@@ -114,7 +116,7 @@ class Convoy:
     def _order(self, job: Job, worker: WorkerHandle) -> Run | None:
         if not self._closed and (sector := worker.reserve(job.id)):
             try:
-                order = self._ordering.order_in_convoy(job.start, worker.path, sector)
+                order = self._ordering.order_in_convoy(job.start, self._name, worker.path, sector)
             except BywayError:
                 worker.forget(job.id)  # It is explained when the attempt is started alone.
             else:

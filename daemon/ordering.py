@@ -156,11 +156,11 @@ class Ordering:
             order["masks"] += [brief.key] if is_secret else []
         return order
 
-    def order_in_convoy(self, start: Start, worker: str, sector: int) -> Run:
+    def order_in_convoy(self, start: Start, name: str, worker: str, sector: int) -> Run:
         """It has no deadline, so the time does not matter."""
         order = self.order(start, 0.0, self.warmth(start)[1], f"{worker}.code")
         folders = list(self._spaces.folders(order["attempt"]))
-        order["convoy"] = {"sector": sector, "folders": folders, "spares": worker}
+        order["convoy"] = {"name": name, "sector": sector, "folders": folders, "spares": worker}
         return order
 
     def _brief(self, start: Start) -> Brief:

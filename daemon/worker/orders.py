@@ -43,6 +43,7 @@ class Call(TypedDict):
 class InConvoy(TypedDict):
     """The attempt may wait in the worker for its turn. Its marker is not synced."""
 
+    name: str
     sector: int
     folders: list[str]  # For the worker to make,
     spares: str  # and what their names begin with between attempts.

@@ -75,6 +75,8 @@ class Worker:
         self._line = Line(listener)
         self._warm: Interpreter | None = None
         self._waiting: deque[Run] = deque()
+        self._convoy = ""  # That of the latest order,
+        self._disbanded = False  # and whether any more of its orders are returned as they come.
         self._spares: SpareFolders | None = None
 
     def serve(self) -> None:
@@ -104,6 +106,7 @@ class Worker:
         return stop
 
     def _return_waiting(self) -> None:
+        self._disbanded = True
         if self._waiting:
             state = notice("")
             state["returned"] = [order["attempt"] for order in self._waiting]
@@ -115,16 +118,20 @@ class Worker:
             write_marker(self._marker, notice(order["attempt"]))
             os.fdatasync(self._marker)
             return True
+        if convoy["name"] != self._convoy:
+            self._convoy, self._disbanded = convoy["name"], False
         self._spares = self._spares or SpareFolders(convoy["spares"], len(convoy["folders"]))
-        try:
-            for folder in convoy["folders"]:
-                self._spares.make(folder)
-            write_marker(self._marker, notice(order["attempt"]), convoy["sector"])
-        except OSError:  # The disk is full, which the daemon knows how to wait out.
-            self._waiting.appendleft(order)
-            self._return_waiting()
-            return False
-        return True
+        if not self._disbanded:
+            try:
+                for folder in convoy["folders"]:
+                    self._spares.make(folder)
+                write_marker(self._marker, notice(order["attempt"]), convoy["sector"])
+                return True
+            except OSError:
+                pass  # The disk is full, which the daemon knows how to wait out.
+        self._waiting.appendleft(order)
+        self._return_waiting()
+        return False
 
     def _run(self, order: Run) -> Notice:
         state, convoy = notice(order["attempt"]), order.get("convoy")

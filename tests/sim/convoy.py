@@ -40,7 +40,7 @@ class Convoy:
 
     def on_end(self, worker):
         self._running, self._overlong = None, False
-        if worker.outcome.state is not State.SUCCEEDED and self._waiting:
+        if worker.outcome.state is not State.SUCCEEDED:
             self.close()
         self._daemon.scope.later(0, self._go_on)
 
