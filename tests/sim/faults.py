@@ -33,6 +33,8 @@ class Storm:
             world.scope.spawn(self._strike(random.choice(kinds)), after=self._moment())
         if len(self._machines) > 1 and random.random() < 0.35:
             world.scope.spawn(self._outage(random.choice(self._machines)), after=self._moment())
+        if world.swarms:
+            world.scope.spawn(self._ambush_convoys())
         self._backups = {machine: machine.disk.copy() for machine in self._machines}
         world.scope.later(random.uniform(0, STORM_SECONDS / 2), self._back_up)
         yield STORM_SECONDS
@@ -58,6 +60,15 @@ class Storm:
         busy = [m for w in self._guests() for m in (w.machine, self._world.machines[w.task.owner])]
         aimed = busy and self._random.random() < 0.7
         yield from fault(self._random.choice(busy if aimed else self._machines))
+
+    def _ambush_convoys(self):
+        """They are over too soon for many other faults to meet one."""
+        while self._world.agenda.now < STORM_SECONDS - 1:
+            machines = [worker.machine for worker in self._world.facts.running if not worker.synced]
+            if machines and self._random.random() < 0.2:
+                fault = self._random.choice((*self.faults, *[self.reboot, self.crash] * 4))
+                self._world.scope.spawn(fault(self._random.choice(machines)))
+            yield 0.1
 
     def _guests(self):
         return [w for w in self._world.facts.running if w.task.owner != w.machine.id]
