@@ -141,7 +141,7 @@ class Batches:
             names = sorted(member.name for member in self._context.members() if suits(member, need))
             self._list(batch, [name.encode() for name in names], last=True)
         slots = sum(member.slots for member in self._context.members())
-        window = OPEN_ITEMS_PER_SLOT * slots + OPEN_ITEMS_SPARE
+        window = OPEN_ITEMS_PER_SLOT * slots + OPEN_ITEMS_SPARE + self._market.offered_ahead()
         if options.jobs:
             window = min(options.jobs, max(window, JOBS_OPEN_MAX))
         for _ in range(SPAWNS_PER_STEP_MAX):

@@ -80,6 +80,15 @@ class Market:
         """A negative count takes back an Offer that has been answered or given up."""
         self._unanswered[node] = self._unanswered.get(node, 0) + slots
 
+    def offered_ahead(self) -> int:
+        """The unanswered Offers at nodes that have convoys."""
+        me = self._context.me.id
+        return sum(
+            count
+            for node, count in self._unanswered.items()
+            if node == me or self.heard.get(node, NO_ROOM).ahead
+        )
+
     def answered(self, node: str, slots: int, *, accepted: bool) -> None:
         """Guess the node's room until its next Load, which follows the answer."""
         if load := self.heard.get(node):
