@@ -1,0 +1,1 @@
+"""The parts of `scripts/bench versus`. `rows` says what is measured, and `engines` on what."""
