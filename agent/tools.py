@@ -1,6 +1,7 @@
 """The tools as the model sees them. A docstring here is a description there."""
 
 import inspect
+from functools import cache
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -159,6 +160,7 @@ def allowed(names: list[str] | None) -> dict[str, type[Tool]]:
     return tools
 
 
+@cache
 def definition(tool: type[Tool]) -> dict[str, Any]:
     schemas = msgspec.json.schema_components([tool])[1]
     schema = _inlined(schemas[tool.__name__], schemas)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import json
 import os
-from typing import TYPE_CHECKING
 
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import COMMAND_BYTES_MAX, SCHEMA_BYTES_MAX, TEXT_CHARS_MAX
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from byway.client.connection import Map
 
@@ -21,6 +20,8 @@ def make_agent(spec: Map, argv: list[bytes]) -> list[bytes]:
         raise BywayError("there is a command as well as an agent or a workflow", hint)
     agent = {"model": spec.pop("model", ""), "workflow": "workflow" in spec}
     if path := spec.pop("schema", ""):
+        import json
+
         try:
             agent["schema"] = json.dumps(json.loads(_read_text(path, SCHEMA_BYTES_MAX // 2)))
         except (ValueError, RecursionError) as error:

@@ -8,8 +8,10 @@ import subprocess
 from byway.daemon.worker.orders import Run
 
 AGENT_MODULE = "byway.agents.main"
+REHEARSAL_MODULE = "byway.agents.rehearsal"
 
 agent = importlib.import_module(AGENT_MODULE)  # It lies beside us, so it goes by name.
+importlib.import_module(REHEARSAL_MODULE).rehearse()
 
 
 def launch(order: Run, line: int) -> None:

@@ -11,7 +11,8 @@ NAP_SECONDS = 0.1
 SLOTS = 2
 IDLE_SECONDS = 10
 WARM_PROCESSES_LEAVE_SECONDS = 35
-RIVALS_SETTLE_SECONDS = 3
+SETTLE_SECONDS_MAX = 3
+SETTLED_CPU_PERCENT = 20
 
 
 def commands(stage, size):
@@ -64,11 +65,9 @@ def idle(stage, size):
         stage.driver.kill()
         time.sleep(WARM_PROCESSES_LEAVE_SECONDS)
     else:
-        time.sleep(RIVALS_SETTLE_SECONDS)
-    before, started = stage.cpu_seconds(), time.monotonic()
-    time.sleep(IDLE_SECONDS)
-    used = sum(seconds - before.get(thread, 0) for thread, seconds in stage.cpu_seconds().items())
-    return {"MiB": stage.pss_mib(), "% of a core": 100 * used / (time.monotonic() - started)}
+        _settle(stage)
+    percent = _cpu_percent(stage, IDLE_SECONDS)
+    return {"MiB": stage.pss_mib(), "% of a core": percent}
 
 
 def agent(stage, size):
@@ -89,6 +88,21 @@ def busy(stage, size):
 
 def _warm_up(stage, job, size):
     stage.do(job, min(size, WARM_UP_TASKS))
+    _settle(stage)
+
+
+def _settle(stage):
+    """Some engines are still starting their other processes when the first results come."""
+    deadline = time.monotonic() + SETTLE_SECONDS_MAX
+    while _cpu_percent(stage, 0.2) > SETTLED_CPU_PERCENT and time.monotonic() < deadline:
+        pass
+
+
+def _cpu_percent(stage, seconds):
+    before, started = stage.cpu_seconds(), time.monotonic()
+    time.sleep(seconds)
+    used = sum(total - before.get(thread, 0) for thread, total in stage.cpu_seconds().items())
+    return 100 * used / (time.monotonic() - started)
 
 
 def _seconds(stage, job, size):
@@ -98,5 +112,6 @@ def _seconds(stage, job, size):
 
 def _typical_ms(stage, job, repeats):
     stage.do(job, repeats=max(2, repeats // 10))
+    _settle(stage)
     spans = stage.do(job, repeats=repeats)
     return 1000 * statistics.median(ended - started for started, ended in spans)
