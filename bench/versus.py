@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 
 from contest import report
-from contest.engines import ENGINES, Failed
+from contest.engines import ENGINES
 from contest.rows import ROWS, Target
+from contest.stage import Failed
 
 import lab
 from lab import installing

@@ -4,7 +4,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from contest.engines import Failed
+from contest.stage import Failed
 
 WARM_UP_TASKS = 50
 NAP_SECONDS = 0.1
@@ -67,7 +67,7 @@ def idle(stage, size):
     else:
         _settle(stage)
     percent = _cpu_percent(stage, IDLE_SECONDS)
-    return {"MiB": stage.pss_mib(), "% of a core": percent}
+    return {"MiB": stage.pss_mib(), "MiB unshared": stage.unshared_mib(), "% of a core": percent}
 
 
 def agent(stage, size):

@@ -27,7 +27,7 @@ def print_figures(samples, remarks):
     for engine, rounds in samples.items():
         for unit in rounds[0]:
             values = [figures[unit] for figures in rounds]
-            line = f"  {engine:<21}{_short(median(values)):>7} {unit:<12}{_range(values):<20}"
+            line = f"  {engine:<21}{_short(median(values)):>7} {unit:<13}{_range(values):<20}"
             if engine != first:
                 line += f"{_short(median(ratios(rounds, samples[first], unit)))} x {first}"
             print(f"{line}{remarks.get(engine, '')}".rstrip())
