@@ -19,6 +19,7 @@ from contest.stage import Failed
 import lab
 from lab import installing
 
+INSTALL = installing.CHECKOUT / ".venv" / "ordinary"  # Each run replaces only Byway in it.
 GROWTH_MAX = 1.3  # Of the time for each task, when there are more of them.
 
 
@@ -28,7 +29,7 @@ class Contest:
         self._engines = engines
         self._options = options
         source = installing.copy_source(folder / "source")
-        self._programs = installing.install(source, folder / "venv")
+        self._programs = installing.install(source, INSTALL)
         os.environ["PATH"] = f"{self._programs}:{os.environ['PATH']}"
         self.passed = True
 
