@@ -1,7 +1,8 @@
 """Byway beside other engines, on the same work and with two slots each.
 
 Run it with `scripts/bench versus`. Engines take turns in each round of a row. Each turn has fresh
-lab hosts inside closed namespaces, and nothing else is running meanwhile. It exits with 1 if a
+lab hosts inside closed namespaces, and nothing else is running meanwhile. An engine that no
+target names is in the first round only, unless `--only` names it. The command exits with 1 if a
 target is missed or an engine fails.
 """
 
@@ -42,28 +43,31 @@ class Contest:
         }
         if turns:
             print(f"\n{row.title.format(size=size)}", flush=True)
-            samples = self._take_turns(row, turns)
+            judged = {name for target in row.targets for name in (target.engine, target.rival)}
+            samples = self._take_turns(row, turns, again=self._options.only or judged)
             fewer = {name: f", of only {own:,}" for name, (_, own) in turns.items() if own != size}
             self._conclude(samples, row.targets, fewer)
 
     def grow(self, row):
         """Byway beside itself."""
-        sizes = row.size, _scaled(row.size, self._options.scale)
+        sizes = row.size, max(row.size + 1, _scaled(row.size, self._options.scale))
         for engine in filter(None, map(self._engines.get, row.engines)):
             print(f"\n{row.title.format(size=sizes[1])}, on {engine.name}", flush=True)
             turns = {f"{size:,} tasks": (engine, size) for size in sizes}
             samples = {
                 name: [_per_task(figures, turns[name][1]) for figures in rounds]
-                for name, rounds in self._take_turns(row, turns).items()
+                for name, rounds in self._take_turns(row, turns, again=turns).items()
             }
             small, large = turns
             self._conclude(samples, [Target(large, "ms a task", "at most", GROWTH_MAX, small)], {})
 
-    def _take_turns(self, row, turns):
+    def _take_turns(self, row, turns, again):
         """Every other round goes backwards, so that a drift in the machine favours nobody."""
         samples = {name: [] for name in turns}
         for number in range(1 if row.steady else self._options.rounds):
             for name in list(samples)[:: -1 if number % 2 else 1]:
+                if number and name not in again:
+                    continue
                 engine, size = turns[name]
                 try:
                     with engine.running(self._folder, self._programs) as stage:
@@ -71,7 +75,7 @@ class Contest:
                 except lab.Unavailable as reason:
                     print(f"  {name} is skipped: {reason}", flush=True)
                     del samples[name]
-                except Failed as failure:
+                except (Failed, AssertionError) as failure:
                     print(f"  {name} FAILED: {failure}", flush=True)
                     del samples[name]
                     self.passed = False

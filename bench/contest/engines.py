@@ -53,7 +53,7 @@ class Engine:
 def _version(program):
     flag = "-V" if program == "ssh" else "--version"
     said = subprocess.run([program, flag], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
-    return re.search(r"\d[\w.]*( \(Server [\d.]+)?", said.decode())[0].replace(" (Server ", "/")
+    return re.search(r"\d[\w.]*", said.decode().rpartition("(Server ")[2])[0]  # As Temporal has.
 
 
 def _byway(stage, *, slow_disk=False):

@@ -53,11 +53,11 @@ def judge(target, samples):
 
 
 def ratios(these, those, unit):
-    return [this[unit] / that[unit] for this, that in zip(these, those, strict=True)]
+    return [this[unit] / that[unit] for this, that in zip(these, those, strict=False)]
 
 
 def _range(values):
-    return f"({_short(min(values))} to {_short(max(values))})" if len(values) > 1 else ""
+    return f"({_short(min(values))} to {_short(max(values))})" if len(values) > 1 else "(one round)"
 
 
 def _short(value):
