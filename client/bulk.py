@@ -1,13 +1,16 @@
 """Trees of files to the local daemon, and blobs back from any node. Only what is lacking moves."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from byway.client.calls import exchange, expect
+from byway.client.connection import Connection
 from byway.client.session import Session
-from byway.files.trees import Snapshot, read_blobs
+from byway.files.trees import Corrupt, Snapshot, sized
 from byway.protocol.codec import encode
-from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.errors import BywayError
+from byway.protocol.limits import CHUNK_BYTES, FRAME_BYTES_MAX
 from byway.protocol.parcels import parcels, unparcel
 from byway.protocol.queries import Chunk, Done, ReadBlob, ReadBlobs
 from byway.protocol.requests import Ask, ClientRequest, Deposit, Lacking, Stored, Upload
@@ -15,6 +18,7 @@ from byway.protocol.tasks import Data
 
 T = TypeVar("T")
 ASKED_AT_ONCE_MAX = 8192
+DEPOSIT_BYTES_MAX = FRAME_BYTES_MAX - (64 << 10)  # Each costs the daemon a flush.
 
 
 def request(session: Session, message: ClientRequest, expected: type[T]) -> T:
@@ -25,27 +29,46 @@ def request(session: Session, message: ClientRequest, expected: type[T]) -> T:
 def send_tree(session: Session, snapshot: Snapshot) -> Data:
     if request(session, Lacking([snapshot.tree]), Lacking).blobs:
         for start in range(0, len(snapshot.blobs), ASKED_AT_ONCE_MAX):
-            asked = Lacking(snapshot.blobs[start : start + ASKED_AT_ONCE_MAX])
-            for parcel in parcels(request(session, asked, Lacking).blobs):
-                _send_parcel(session, snapshot, parcel)
+            blobs = snapshot.blobs[start : start + ASKED_AT_ONCE_MAX]
+            session.persist(partial(_send_lacking, session, snapshot, blobs))
         request(session, Deposit(root=snapshot.root), Done)
     return snapshot.tree
 
 
-def _send_parcel(session: Session, snapshot: Snapshot, parcel: list[Data]) -> None:
-    def upload() -> None:
-        connection = session.connect()
-        connection.send_payload(encode(Upload(parcel[0].size)))
-        for pieces in read_blobs(parcel, snapshot):
-            for piece in pieces:
-                connection.send_payload(encode(Chunk(piece)))
-        expect(connection, Stored)
+def _send_lacking(session: Session, snapshot: Snapshot, blobs: list[Data]) -> None:
+    connection = session.connect()
+    small = []
+    try:
+        for data in exchange(connection, Lacking(blobs), Lacking).blobs:
+            if data.size > CHUNK_BYTES:
+                _upload(connection, snapshot, data)
+            else:
+                small.append(data)
+        _deposit(connection, snapshot, small)
+    except BywayError:
+        session.disconnect()  # A request may be half sent, or unanswered.
+        raise
 
-    if parcel[0].size > CHUNK_BYTES:
-        session.persist(upload)
-    else:
-        contents = [b"".join(pieces) for pieces in read_blobs(parcel, snapshot)]
-        request(session, Deposit(contents), Done)
+
+def _upload(connection: Connection, snapshot: Snapshot, data: Data) -> None:
+    """The daemon hashes what it gets, so a file need not be hashed again here."""
+    is_file = snapshot.path_of(data) is not None
+    connection.send_payload(encode(Upload(data.size)))
+    for piece in snapshot.pieces(data, sized) if is_file else next(snapshot.contents([data])):
+        connection.send_payload(encode(Chunk(piece)))
+    if expect(connection, Stored).data != data:
+        raise snapshot.changed(data) if is_file else Corrupt(data)
+
+
+def _deposit(connection: Connection, snapshot: Snapshot, blobs: list[Data]) -> None:
+    """Each parcel is read while the daemon stores the one before."""
+    for number, parcel in enumerate(parcels(blobs, DEPOSIT_BYTES_MAX)):
+        payload = encode(Deposit([b"".join(pieces) for pieces in snapshot.contents(parcel)]))
+        if number:
+            expect(connection, Done)
+        connection.send_payload(payload)
+    if blobs:
+        expect(connection, Done)
 
 
 class RemoteBlobs:

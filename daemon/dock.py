@@ -1,13 +1,15 @@
 """Blobs that come in from local clients."""
 
 import os
+from contextlib import closing
+from functools import partial
 
 import trio
 
 from byway.daemon.server import Client
-from byway.daemon.transfers import append
-from byway.files.blobs import Blobs, size_of
+from byway.files.blobs import Blobs
 from byway.files.home import Home, remove
+from byway.files.staging import Inflow
 from byway.protocol.errors import BywayError, Malformed, Unreachable
 from byway.protocol.limits import UPLOAD_BYTES_MAX
 from byway.protocol.queries import Chunk, Done
@@ -50,10 +52,12 @@ class Dock:
             raise Malformed(f"a file of {format_size(size)} is over the limit of {limit}")
         path = f"{self._home.spool}/{os.urandom(12).hex()}.upload"
         try:
-            while size_of(path) < size:
-                if not isinstance(chunk := await client.receive(), Chunk) or not chunk.content:
-                    raise Malformed("an upload ended early")
-                append(path, chunk.content)
-            return Stored(await trio.to_thread.run_sync(self._blobs.seal, path))
+            with closing(Inflow(path)) as inflow:
+                while inflow.size < size:
+                    if not isinstance(chunk := await client.receive(), Chunk) or not chunk.content:
+                        raise Malformed("an upload ended early")
+                    await trio.to_thread.run_sync(inflow.add, chunk.content)
+            seal = partial(self._blobs.seal, path, known=inflow.content)
+            return Stored(await trio.to_thread.run_sync(seal))
         finally:
             remove(path)

@@ -21,8 +21,9 @@ from byway.protocol.errors import EXIT_CANNOT_EXECUTE, EXIT_NOT_FOUND, BywayErro
 def _build(home: Home, folder: str, layers: str, command: str, sandbox: list[str]) -> None:
     import msgspec
 
-    from byway.files.blobs import Blobs, sync_file_system
+    from byway.files.blobs import Blobs
     from byway.files.removal import remove_tree
+    from byway.files.staging import sync_file_system
     from byway.files.trees import read_entries
     from byway.files.unpack import unpack
     from byway.protocol.tasks import Data

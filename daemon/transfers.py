@@ -1,11 +1,13 @@
-"""Bulk bytes between nodes. The receiver pulls, a piece at a time, straight into a file.
+"""Bulk bytes between nodes. The receiver pulls, a few pieces ahead, straight into a file.
 
 So nothing piles up in memory, and an interrupted transfer goes on from the size of that file.
 """
 
 import logging
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing
+from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import trio
@@ -14,6 +16,7 @@ from byway.daemon.cluster import Cluster
 from byway.files.blobs import Blobs, size_of
 from byway.files.home import Home, remove
 from byway.files.repair import discard_damage
+from byway.files.staging import Inflow
 from byway.files.trees import Corrupt, files_of, pages_of, read_blobs, verified
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
@@ -23,9 +26,11 @@ from byway.protocol.tasks import Data
 from byway.protocol.trees import check_manifest_size
 
 T = TypeVar("T")
+Read = TypeVar("Read", ReadBlob, ReadBlobs)
 Arguments = TypeVarTuple("Arguments")
 RETRY_SECONDS = 0.25
-PAGES_AT_ONCE_MAX = 128
+PAGES_AT_ONCE_MAX = 128  # Their small files share a flush.
+READS_AHEAD_MAX = 4  # For one transfer, so that the link stays busy while a piece is stored.
 
 log = logging.getLogger(__name__)
 
@@ -90,9 +95,9 @@ class Transfers:
             if data.tree:
                 await self._pull_tree(data, holder)
                 return
-            partial = f"{self._home.spool}/{data.blob}.part"
-            await self.complete(data, holder, partial, lambda: None)
-            remove(partial)
+            part = f"{self._home.spool}/{data.blob}.part"
+            await self.complete(data, holder, part, lambda: None)
+            remove(part)
 
     async def _pull_tree(self, tree: Data, holder: str) -> None:
         check_manifest_size(tree.size)
@@ -110,28 +115,75 @@ class Transfers:
         await trio.to_thread.run_sync(self._blobs.put_root, root)
 
     async def _pull_all(self, blobs: list[Data], holder: str) -> None:
-        for parcel in parcels(await trio.to_thread.run_sync(self._blobs.lacking, blobs)):
-            if parcel[0].size > CHUNK_BYTES:
-                await self.pull(parcel[0], holder)
-                continue
-            joined = (await self._cluster.ask(holder, ReadBlobs(parcel), Chunk)).content
-            stored = await trio.to_thread.run_sync(self._blobs.put_all, unparcel(parcel, joined))
-            for asked, got in zip(parcel, stored, strict=True):
-                if asked != got:
-                    raise Corrupt(asked)
+        lacking = await trio.to_thread.run_sync(self._blobs.lacking, blobs)
+        if small := [data for data in lacking if data.size <= CHUNK_BYTES]:
+            await self._pull_small(small, holder)
+        for data in lacking:
+            if data.size > CHUNK_BYTES:
+                await self.pull(data, holder)
+
+    async def _pull_small(self, blobs: list[Data], holder: str) -> None:
+        staging = self._blobs.staging()
+
+        async def take(read: ReadBlobs, joined: bytes) -> None:
+            contents = unparcel(read.blobs, joined)
+            await trio.to_thread.run_sync(self._blobs.stage, staging, read.blobs, contents)
+
+        try:
+            await self._read_ahead(holder, map(ReadBlobs, parcels(blobs)), take)
+        finally:
+            with trio.CancelScope(shield=True):  # What has come need not come again.
+                await trio.to_thread.run_sync(staging.commit)
 
     async def complete(self, data: Data, holder: str, path: str, grew: Callable[[], None]) -> None:
         """Make the blob out of a file that holds the start of it."""
         for _ in range(2):  # A power cut may have spoilt what the file held.
             if self._blobs.has(data):
                 return
-            while (offset := size_of(path)) < data.size:
-                chunk = await self._cluster.ask(holder, ReadBlob(data, offset), Chunk)
-                if not chunk.content:
-                    break
-                append(path, chunk.content)
-                grew()
-            if await trio.to_thread.run_sync(lambda: self._blobs.seal(path, as_blob=True)) == data:
+            short = size_of(path) < data.size
+            known = await self._pull_rest(data, holder, path, grew) if short else None
+            seal = partial(self._blobs.seal, path, as_blob=True, known=known)
+            if await trio.to_thread.run_sync(seal) == data:
                 return
             remove(path)
         raise Corrupt(data)
+
+    async def _pull_rest(
+        self, data: Data, holder: str, path: str, grew: Callable[[], None]
+    ) -> Data | None:
+        async def take(_: ReadBlob, piece: bytes) -> None:
+            await trio.to_thread.run_sync(inflow.add, piece)
+            grew()
+
+        with closing(Inflow(path)) as inflow:
+            offsets = range(inflow.size, data.size, CHUNK_BYTES)
+            await self._read_ahead(holder, (ReadBlob(data, offset) for offset in offsets), take)
+        return inflow.content
+
+    async def _read_ahead(
+        self, holder: str, reads: Iterable[Read], take: Callable[[Read, bytes], Awaitable[None]]
+    ) -> None:
+        """The answers are taken in order, and one at a time. The first failure ends it all."""
+        room = trio.Semaphore(READS_AHEAD_MAX)
+        failures: list[Exception] = []  # Raised bare, since callers expect no group.
+
+        async def carry(read: Read, turn: trio.Event, taken: trio.Event) -> None:
+            try:
+                chunk = await self._cluster.ask(holder, read, Chunk)
+                await turn.wait()
+                await take(read, chunk.content)
+            except (BywayError, OSError) as error:
+                failures.append(error)
+                nursery.cancel_scope.cancel()
+            else:
+                taken.set()
+                room.release()
+
+        turn = trio.Event()
+        turn.set()
+        async with trio.open_nursery() as nursery:
+            for read in reads:
+                await room.acquire()
+                nursery.start_soon(carry, read, turn, turn := trio.Event())
+        if failures:
+            raise failures[0]

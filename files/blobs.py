@@ -13,14 +13,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from byway.files.home import Home, remove, sync
-from byway.files.trees import Corrupt, Snapshot, entries_under, pages_of, read_blobs, read_file
+from byway.files.staging import BLOB_MODE, Staging, temporary_in
+from byway.files.trees import Corrupt, Snapshot, entries_under, pages_of, read_file, verified
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 from byway.protocol.tasks import NO_DATA, Data
 from byway.protocol.text import format_size
 from byway.protocol.trees import blob_of
 
-BLOB_MODE = 0o400
-FSYNCS_MAX = 8  # For more files than this, one flush of the whole file system is quicker.
 TREE_SUFFIX = ".tree"
 
 _claims = threading.Lock()
@@ -41,27 +40,11 @@ def size_of(path: str) -> int:
 def read_piece(path: str, offset: int, size: int = CHUNK_BYTES) -> bytes:
     """Empty for a file that is not there."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), size, offset)
+        descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return b""
-
-
-def _sync_all(folder: str, paths: list[str]) -> None:
-    if len(paths) <= FSYNCS_MAX:
-        for path in paths:
-            sync(path)
-    else:
-        sync_file_system(folder)
-
-
-def sync_file_system(folder: str) -> None:
-    import ctypes  # Slow to import, and seldom needed.
-
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+        return os.pread(descriptor, size, offset)
     finally:
         os.close(descriptor)
 
@@ -104,20 +87,26 @@ class Blobs:
             return data.inline[offset : offset + size]
         if not self._is_whole(data):
             raise self._missing(data)
-        return read_piece(self.path(data), offset, size)
+        return read_piece(self.path(data), offset, min(size, data.size))
 
     def contents(self, blobs: list[Data]) -> Iterator[Iterable[bytes]]:
         return (self._pieces(data) if data.blob else (data.inline,) for data in blobs)
 
-    def seal(self, path: str, *, as_blob: bool = False) -> Data:
-        """The content of a file that will not change again. A large one is linked, not copied."""
+    def seal(self, path: str, *, as_blob: bool = False, known: Data | None = None) -> Data:
+        """The content of a file that will not change again. A large one is linked, not copied.
+
+        `known` is what its writer hashed on the way in.
+        """
         size = size_of(path)
         if not size:
             return NO_DATA
         if size <= INLINE_BYTES_MAX and not as_blob:
             return Data(size, read_piece(path, 0, size))
         with open(path, "rb") as file:
-            data = Data(size, blob=hashlib.file_digest(file, "sha256").hexdigest())
+            if known and known.size == size:
+                data = known
+            else:
+                data = Data(size, blob=hashlib.file_digest(file, "sha256").hexdigest())
             if not self.has(data):
                 os.fchmod(file.fileno(), BLOB_MODE)
                 os.utime(file.fileno())
@@ -139,6 +128,14 @@ class Blobs:
         self._put(new_ones())
         return blobs
 
+    def staging(self) -> Staging:
+        return Staging(self._folder)
+
+    def stage(self, staging: Staging, blobs: list[Data], contents: list[bytes]) -> None:
+        """Add these to the next commit, if they are what they should be."""
+        for data, content in zip(blobs, contents, strict=True):
+            staging.add(self.path(data), verified(data, (content,)))
+
     def put_root(self, root: bytes) -> Data:
         """Declare a tree complete. Refused unless it is valid and all its blobs are here."""
         missing = self.lacking(pages_of(root)) or self.lacking(
@@ -155,7 +152,7 @@ class Blobs:
     def store(self, snapshot: Snapshot) -> Data:
         """Copy in what is lacking. A link would let a task change the blob afterwards."""
         lacking = self.lacking(snapshot.blobs)
-        self._put(zip(lacking, read_blobs(lacking, snapshot), strict=True))
+        self._put(zip(lacking, snapshot.contents(lacking), strict=True))
         return self.put_root(snapshot.root)
 
     def take(self, snapshot: Snapshot, *, abandoned: bool) -> Data:
@@ -193,12 +190,9 @@ class Blobs:
         except FileNotFoundError:
             raise self._missing(data) from None
 
-    def _temporary(self) -> str:
-        return f"{self._folder}/{os.urandom(12).hex()}.tmp"
-
     def _link(self, path: str, data: Data) -> None:
         """By way of a rename, which also replaces a blob that has been cut short."""
-        temporary = self._temporary()
+        temporary = temporary_in(self._folder)
         os.link(path, temporary)
         try:
             os.replace(temporary, self.path(data))
@@ -206,20 +200,10 @@ class Blobs:
             remove(temporary)
 
     def _put(self, blobs: Iterable[tuple[Data, Iterable[bytes]]]) -> None:
-        """No blob gets its name before its bytes are durable."""
-        waiting: dict[Data, str] = {}
+        staging = self.staging()
         try:
             for data, pieces in blobs:
-                if data not in waiting:
-                    waiting[data] = temporary = self._temporary()
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                    with open(os.open(temporary, flags, BLOB_MODE), "wb") as file:
-                        file.writelines(pieces)
-            _sync_all(self._folder, list(waiting.values()))
-            for data in list(waiting):
-                os.replace(waiting[data], self.path(data))
-                del waiting[data]
-            sync(self._folder)
+                staging.add(self.path(data), pieces)
+            staging.commit()
         finally:
-            for temporary in waiting.values():
-                remove(temporary)
+            staging.abandon()

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from byway.files.trees import write_pieces
 from byway.files.walk import describe
 from byway.protocol.errors import BywayError
 from byway.protocol.trees import Entry, Kind, shown
@@ -177,9 +178,11 @@ def _create(folder: int, name: bytes, entry: Entry, pieces: Iterable[bytes]) -> 
         os.symlink(entry.target, name, dir_fd=folder)
         return
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    with open(descriptor, "wb") as file:
-        file.writelines(pieces)
+    try:
+        write_pieces(descriptor, pieces)
         os.fchmod(descriptor, entry.mode)
+    finally:
+        os.close(descriptor)
 
 
 def _version(status: os.stat_result | None) -> tuple[int, ...] | None:

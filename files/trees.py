@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -25,6 +25,8 @@ from byway.protocol.trees import (
     parent_of,
     shown,
 )
+
+_BUSY_HINT = "try again once nothing is writing to it, or list it in .gitignore"
 
 
 class Source(Protocol):
@@ -63,6 +65,17 @@ def verified(data: Data, pieces: Iterable[bytes]) -> Iterator[bytes]:
         raise Corrupt(data)
 
 
+def sized(data: Data, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """As `verified`, but only as to their size."""
+    size = 0
+    for piece in pieces:
+        if (size := size + len(piece)) > data.size:
+            break
+        yield piece
+    if size != data.size:
+        raise Corrupt(data)
+
+
 def read_blobs(blobs: list[Data], source: Source) -> Iterator[Iterable[bytes]]:
     """As `source.contents`, but verified. The source is not asked for empty files."""
     wanted = [data for data in blobs if data.blob]
@@ -82,12 +95,21 @@ def read_file(path: str | bytes, folder: int | None = None) -> Iterator[bytes]:
     """A regular file's pieces, even if a symlink or a fifo has taken its place since we looked."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
             raise OSError(0, "it is no longer a regular file")
-        while piece := os.read(descriptor, CHUNK_BYTES):
+        # A buffer of a whole chunk would cost more than reading a small file does.
+        size = min(max(status.st_size, status.st_blksize), CHUNK_BYTES)
+        while piece := os.read(descriptor, size):
             yield piece
     finally:
         os.close(descriptor)
+
+
+def write_pieces(descriptor: int, pieces: Iterable[bytes]) -> None:
+    for piece in pieces:
+        while piece:
+            piece = piece[os.write(descriptor, piece) :]
 
 
 def measure(pieces: Iterable[bytes]) -> Data:
@@ -99,7 +121,8 @@ def measure(pieces: Iterable[bytes]) -> Data:
 
 
 class Snapshot:
-    """A tree that was just scanned. As a source, it reads the files from where they were found."""
+    """A tree that was just scanned. As a source, it reads the files from where they were found,
+    and verifies them itself."""
 
     def __init__(
         self, entries: Iterable[Entry], places: Mapping[str, bytes], rest: Source | None = None
@@ -118,7 +141,7 @@ class Snapshot:
     def contents(self, blobs: list[Data]) -> Iterator[Iterable[bytes]]:
         for is_here, group in itertools.groupby(blobs, self._holds):
             if is_here:
-                yield from map(self._pieces, group)
+                yield from map(self.pieces, group)
             elif self._rest is not None:
                 yield from read_blobs(list(group), self._rest)
             else:
@@ -131,18 +154,23 @@ class Snapshot:
     def _holds(self, data: Data) -> bool:
         return not data.blob or data in self._manifest or data.blob in self._places
 
-    def _pieces(self, data: Data) -> Iterator[bytes]:
+    def pieces(
+        self, data: Data, check: Callable[[Data, Iterable[bytes]], Iterator[bytes]] = verified
+    ) -> Iterator[bytes]:
         if not data.blob or data in self._manifest:
             yield self._manifest.get(data, data.inline)
             return
         path = self._places[data.blob]
-        hint = "try again once nothing is writing to it, or list it in .gitignore"
         try:
-            yield from verified(data, read_file(path))
+            yield from check(data, read_file(path))
         except (Corrupt, FileNotFoundError):
-            raise BywayError(f"{shown(path)} changed while it was being read", hint) from None
+            raise self.changed(data) from None
         except OSError as error:
-            raise BywayError(f"cannot read {shown(path)}: {error.strerror}", hint) from None
+            raise BywayError(f"cannot read {shown(path)}: {error.strerror}", _BUSY_HINT) from None
+
+    def changed(self, data: Data) -> BywayError:
+        path = shown(self._places[data.blob])
+        return BywayError(f"{path} changed while it was being read", _BUSY_HINT)
 
 
 def pages_of(root: bytes) -> list[Data]:

@@ -9,12 +9,12 @@ from byway.protocol.tasks import Data
 PARCEL_BLOBS_MAX = 2048
 
 
-def parcels(blobs: Iterable[Data]) -> Iterator[list[Data]]:
-    """In order. A parcel fits one chunk, or else is one large blob."""
+def parcels(blobs: Iterable[Data], bytes_max: int = CHUNK_BYTES) -> Iterator[list[Data]]:
+    """In order. A parcel fits `bytes_max`, or else is one large blob."""
     parcel: list[Data] = []
     size = 0
     for data in blobs:
-        if parcel and (size + data.size > CHUNK_BYTES or len(parcel) == PARCEL_BLOBS_MAX):
+        if parcel and (size + data.size > bytes_max or len(parcel) == PARCEL_BLOBS_MAX):
             yield parcel
             parcel, size = [], 0
         parcel.append(data)
