@@ -1,6 +1,7 @@
 """`gather`: recover a run's graph from the nodes' journals, and print or save it."""
 
 import argparse
+import gc
 import os
 import shutil
 import sys
@@ -49,6 +50,7 @@ _HINTS = {
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # A large run is millions of objects, and next to no cycles.
     run_program(lambda: run(sys.argv[1:]))
 
 
@@ -105,7 +107,8 @@ def run(argv: list[str]) -> int:
 
         options.run = follow(home, options.run, options.paths)
     contents = options.format not in _WITHOUT_CONTENTS
-    graph = gather(home, options.run, options.paths, contents=contents)
+    routine = options.format != "tree"
+    graph = gather(home, options.run, options.paths, contents=contents, routine=routine)
     write(graph)
     for gap in graph.gaps:
         remark(f"gap: {gap.detail}", _HINTS.get(gap.kind, ""))

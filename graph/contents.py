@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from byway.files.trees import read_entries
 from byway.graph import schema
 from byway.graph.model import EntryRow, Graph, HandlingRow, OutputRow
 from byway.graph.stores import Manifests, Stores
+from byway.protocol.codec import Decoder
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import content_digest
 from byway.protocol.messages import Result
@@ -41,19 +41,35 @@ class _Ending(Struct, gc=False):
     holders: tuple[str, ...]
 
 
+class _Sent(Struct, gc=False):
+    files: list[Data] = []
+
+
+class _Taker(Struct, gc=False):
+    """What is needed of a task's definition."""
+
+    owner: str
+    spec: _Sent
+
+
+_decode_taker = Decoder[_Taker](_Taker)
+
+
 def add_contents(graph: Graph, stores: Stores, earlier: Sequence[Graph] = ()) -> None:
     """`earlier` are gathered files, which may hold what no node has any longer."""
-    with schema.writing(graph.database):
-        _insert(graph, "outputs", OutputRow, _outputs(graph, stores, earlier))
+    makers: list[_Ending] = []
+
+    def endings() -> Iterator[_Ending]:
+        for ending in _endings(graph):
+            if ending.outcome.files.blob or ending.outcome.changes.blob:
+                makers.append(ending)
+            yield ending
+
+    with schema.writing(database := graph.database):
+        schema.insert_structs(database, "outputs", OutputRow, _outputs(endings(), stores, earlier))
         trees = _Trees(graph, stores, earlier)
-        _insert(graph, "handlings", HandlingRow, trees.made())
-        _insert(graph, "handlings", HandlingRow, trees.taken())
-
-
-def _insert(graph: Graph, table: str, shape: type[Struct], rows: Iterable[Struct]) -> None:
-    statement = schema.insert_statement(table, shape.__struct_fields__)
-    for row in rows:
-        graph.database.conn.execute(statement, astuple(row))
+        schema.insert_structs(database, "handlings", HandlingRow, trees.made(makers))
+        schema.insert_structs(database, "handlings", HandlingRow, trees.taken())
 
 
 def _endings(graph: Graph) -> Iterator[_Ending]:
@@ -62,22 +78,23 @@ def _endings(graph: Graph) -> Iterator[_Ending]:
     troubled = """task IN (SELECT id FROM tasks WHERE state != 'succeeded'
         UNION SELECT task FROM attempts WHERE state != 'succeeded')"""
     for where in (troubled, f"NOT {troubled}"):
-        sql = f"""SELECT node_id, peer_id, raw FROM records WHERE {where} AND (kind = 'result'
-            OR kind = 'settle' AND task IN (SELECT id FROM tasks WHERE reused IS NOT NULL))"""
-        for node, peer, raw in graph.select(f"{sql} ORDER BY position"):
-            body = decode_body(raw)
-            assert isinstance(body, Result | Settle)
-            attempt = body.attempt if isinstance(body, Result) else 0
-            if (body.task, attempt) not in seen:
-                seen.add((body.task, attempt))
-                holders = (peer, node) if peer else (node,)
-                yield _Ending(body.task, attempt, body.outcome, holders)
+        sql = f"""SELECT task, CASE kind WHEN 'result' THEN attempt ELSE 0 END, node_id, peer_id, raw
+            FROM records WHERE (kind = 'result' OR kind = 'settle'
+                AND task IN (SELECT id FROM tasks WHERE reused IS NOT NULL)) AND {where}"""
+        for task, attempt, node, peer, raw in graph.select(f"{sql} ORDER BY position"):
+            if (task, attempt) not in seen:
+                seen.add((task, attempt))
+                body = decode_body(raw)
+                assert isinstance(body, Result | Settle)
+                yield _Ending(task, attempt, body.outcome, (peer, node) if peer else (node,))
 
 
-def _outputs(graph: Graph, stores: Stores, earlier: Sequence[Graph]) -> Iterator[OutputRow]:
+def _outputs(
+    endings: Iterable[_Ending], stores: Stores, earlier: Sequence[Graph]
+) -> Iterator[OutputRow]:
     known = {row.hash: row for old in earlier for row in old.outputs() if row.kept}
     room = OUTPUT_BYTES_MAX
-    for ending in _endings(graph):
+    for ending in endings:
         for stream in _STREAMS:
             data: Data = getattr(ending.outcome, stream)
             if not data.size:
@@ -116,20 +133,19 @@ class _Trees:
         self._counts: dict[str, int | None] = {}
         self._room = ENTRIES_MAX
 
-    def made(self) -> Iterator[HandlingRow]:
-        for ending in _endings(self._graph):
-            outcome = ending.outcome
-            if outcome.files.blob or outcome.changes.blob:
-                tree = self._list([outcome.files], outcome.changes, ending.holders)
-                yield self._row(ending.task, ending.attempt, "made", tree)
+    def made(self, endings: Iterable[_Ending]) -> Iterator[HandlingRow]:
+        for ending in endings:
+            tree = self._list([ending.outcome.files], ending.outcome.changes, ending.holders)
+            yield self._row(ending.task, ending.attempt, "made", tree)
 
     def taken(self) -> Iterator[HandlingRow]:
         ids = {node.name: node.id for node in self._graph.nodes}
-        for task in self._graph.tasks():
-            if (definition := task.defined()) and definition.spec.files:
-                holders = [definition.owner, *filter(None, [ids.get(task.node or "")])]
-                tree = self._list(definition.spec.files, NO_DATA, holders)
-                yield self._row(task.id, 0, "took", tree)
+        sql = "SELECT id, node, definition FROM tasks WHERE definition NOT NULL ORDER BY position"
+        for task, node, raw in self._graph.select(sql):
+            if (taker := _decode_taker(raw)).spec.files:
+                holders = [taker.owner, *filter(None, [ids.get(node or "")])]
+                tree = self._list(taker.spec.files, NO_DATA, holders)
+                yield self._row(task, 0, "took", tree)
 
     def _row(
         self, task: str, attempt: int, role: Literal["took", "made"], tree: str
@@ -146,7 +162,7 @@ class _Trees:
         if rows is None or len(rows) > self._room:
             self._counts[tree] = None
         else:
-            _insert(self._graph, "entries", EntryRow, rows)
+            schema.insert_structs(self._graph.database, "entries", EntryRow, rows)
             self._counts[tree] = len(rows)
             self._room -= len(rows)
         return tree

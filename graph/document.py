@@ -1,7 +1,9 @@
 """A gathered run as one JSON document, written in pieces, with a task or record to a line."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import asdict
@@ -14,7 +16,10 @@ from byway.protocol.queries import AttemptReport, TaskReport
 from byway.protocol.readable import timestamp
 from byway.protocol.tasks import State
 
+LINES_AT_ONCE_MAX = 256
+
 _encode = msgspec.json.Encoder().encode
+_timestamp = lru_cache(1024)(timestamp)  # The records of one commit share their time.
 
 
 class GatheredAttempt(AttemptReport, omit_defaults=False):
@@ -74,8 +79,10 @@ def render_json(graph: Graph) -> Iterator[bytes]:
 def _member(name: bytes, items: Iterable[object]) -> Iterator[bytes]:
     yield b',\n"%s":[' % name
     separator = b"\n"
-    for item in items:
-        yield separator + ascii_json(item)
+    items = iter(items)
+    while some := list(itertools.islice(items, LINES_AT_ONCE_MAX)):
+        text = b",\n".join(map(_encode, some))
+        yield separator + (text if _is_plain(text) else b",\n".join(map(ascii_json, some)))
         separator = b",\n"
     yield b"\n]"
 
@@ -83,13 +90,15 @@ def _member(name: bytes, items: Iterable[object]) -> Iterator[bytes]:
 def ascii_json(value: object) -> bytes:
     """JSON may hold DEL and the C1 controls as they are, and a terminal may obey them."""
     text = _encode(value)
-    if text.isascii() and b"\x7f" not in text:
-        return text
-    return json.dumps(json.loads(text), separators=(",", ":")).encode()
+    return text if _is_plain(text) else json.dumps(json.loads(text), separators=(",", ":")).encode()
+
+
+def _is_plain(text: bytes) -> bool:
+    return text.isascii() and b"\x7f" not in text
 
 
 def _time(wall: float | None) -> str | None:
-    return None if wall is None else timestamp(wall)
+    return None if wall is None else _timestamp(wall)
 
 
 def _task(run: str, task: TaskRow, attempts: list[AttemptRow], used: Bill) -> GatheredTask:
@@ -136,19 +145,19 @@ def _attempt(attempt: AttemptRow) -> GatheredAttempt:
 
 def _records(graph: Graph) -> Iterator[GatheredRecord]:
     names = graph.names
-    wall, time = None, ""
-    for record in graph.records():
-        if record.time != wall:  # The records of one commit share their time.
-            wall, time = record.time, timestamp(record.time)
+    sql = """SELECT id, node_id, time, task, attempt, kind, direction, peer_id, causes, inferred
+        FROM records ORDER BY position"""
+    for row in graph.select(sql):
+        record, node, time, task, attempt, kind, direction, peer, causes, inferred = row
         yield GatheredRecord(
-            record.id,
-            names[record.node_id],
-            time,
-            record.task,
-            record.attempt,
-            record.kind,
-            record.direction,
-            record.peer_id and names[record.peer_id],
-            msgspec.Raw(record.causes),
-            bool(record.inferred),
+            record,
+            names[node],
+            _timestamp(time),
+            task,
+            attempt,
+            kind,
+            direction,
+            peer and names[peer],
+            msgspec.Raw(causes),
+            bool(inferred),
         )

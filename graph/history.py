@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from byway.graph.doings import Doings
 from byway.graph.model import AttemptRow, Names, TaskRow
-from byway.protocol.codec import encode
+from byway.protocol.codec import Decoder, encode
 from byway.protocol.records import Record, decode_body
-from byway.protocol.tasks import Outcome, State, Task
+from byway.protocol.tasks import Outcome, Seed, State, Task
 
 
 class _End(Struct, gc=False):
@@ -58,6 +58,16 @@ class _Trace(Struct, gc=False):
     attempts: dict[int, _Attempt] = {}
     end: _End | None = None
     reused: tuple[str, str] | None = None  # From which task, run on which node.
+
+
+class _Ending(Struct, gc=False):
+    """What is needed of a Result or a Settle. To check the rest would take as long again."""
+
+    outcome: Outcome
+    seed: Seed | None = None
+
+
+_decode_ending = Decoder[_Ending](_Ending)
 
 
 def _body(raw: bytes) -> Any:
@@ -128,7 +138,8 @@ class History:
         trace.refused += (_body(record.body).nonce,)
 
     def _on_offer(self, trace: _Trace, node: str, record: Record) -> None:
-        trace.offer = trace.offer or record.body
+        if not (trace.offer or trace.spawn):
+            trace.offer = record.body
         if record.direction != "in":
             trace.offered = (record.attempt, record.peer or node)
         if self._root is None:
@@ -151,7 +162,7 @@ class History:
 
     def _on_result(self, trace: _Trace, node: str, record: Record) -> None:
         attempt = self._attempt(trace, node, record)
-        attempt.result = attempt.result or _End.of(_body(record.body).outcome)
+        attempt.result = attempt.result or _End.of(_decode_ending(record.body).outcome)
         if record.direction != "in":
             attempt.ended = record.time
         if record.direction != "out" and not attempt.abandoned:
@@ -180,7 +191,7 @@ class History:
         trace.end = trace.end or _End(_body(record.body).state)
 
     def _on_settle(self, trace: _Trace, node: str, record: Record) -> None:
-        settle = _body(record.body)
+        settle = _decode_ending(record.body)
         trace.end = _End.of(settle.outcome)
         if settle.seed:
             trace.reused = (settle.seed.origin, settle.seed.node)

@@ -18,11 +18,19 @@ from byway.protocol.errors import BywayError
 from byway.protocol.ids import ID_CHARS
 
 
-def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool = False) -> Graph:
+def gather(
+    home: Home,
+    text: str,
+    paths: Sequence[str] = (),
+    *,
+    contents: bool = False,
+    routine: bool = True,
+) -> Graph:
     """The run that an id, a prefix, `last` or a gathered file stands for.
 
     A gathered file is taken as it is, or merged with `paths`. For anything else the cluster is
-    asked too, or with no daemon, this node's journal. `contents` adds tasks' output and files.
+    asked too, or with no daemon, this node's journal. `contents` adds tasks' output and files,
+    and `routine` is as for `merge`.
     """
     is_file = names_a_file(text)
     if is_file and not paths:
@@ -40,7 +48,7 @@ def gather(home: Home, text: str, paths: Sequence[str] = (), *, contents: bool =
             run = find_run(home, text, files)
         else:
             run = _find_in_files(text, files) or ""
-        if run and not (graph := merge(run, sources, unreadable)).empty:
+        if run and not (graph := merge(run, sources, unreadable, routine=routine)).empty:
             if contents:
                 _add_contents(graph, home, sources)
             return graph

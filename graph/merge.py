@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from msgspec import Struct
 from msgspec.json import Encoder
-from msgspec.structs import astuple
 from sqlite_utils import Database
 
 from byway.graph import schema
@@ -29,58 +27,71 @@ from byway.graph.pile import Pile
 from byway.graph.sources import Source
 
 _encode_json = Encoder().encode
+# Nearly all records are of these kinds, and the tasks and attempts sum them up.
+_ROUTINE = frozenset({"spawn", "offer", "accept", "result", "settle"})
 
 
-def merge(run: str, sources: Sequence[Source], unreadable: Sequence[Gap] = ()) -> Graph:
-    """`unreadable` stands for the sources that could not even be opened."""
+def merge(
+    run: str, sources: Sequence[Source], unreadable: Sequence[Gap] = (), *, routine: bool = True
+) -> Graph:
+    """`unreadable` stands for the sources that could not even be opened.
+
+    Without `routine`, the table of records lacks the routine ones, which is enough for a tree.
+    """
     try:
         with closing(Pile()) as pile:
             failed = read_cut(run, list(sources), pile)
             database = schema.create()
             with database.atomic():
-                _fill(database, run, pile, [*unreadable, *failed])
+                _fill(database, run, pile, [*unreadable, *failed], routine)
     except sqlite3.OperationalError as error:
         raise schema.no_room(error) from None
     return Graph(database)
 
 
-def _fill(database: Database, run: str, pile: Pile, unreadable: list[Gap]) -> None:
-    def statement(table: str, shape: type[Struct]) -> str:
-        return schema.insert_statement(table, shape.__struct_fields__)
-
-    connection = database.conn
+def _fill(database: Database, run: str, pile: Pile, unreadable: list[Gap], routine: bool) -> None:
     inferred = infer_twins(pile)
     history = History(run, pile.names, pile.witnesses)
-    connection.executemany(statement("records", RecordRow), _record_rows(pile, history))
-    insert_task, insert_attempt = statement("tasks", TaskRow), statement("attempts", AttemptRow)
-    for task, attempts in history.rows():
-        connection.execute(insert_task, astuple(task))
-        connection.executemany(insert_attempt, map(astuple, attempts))
+    records = _record_rows(pile, history, frozenset() if routine else _ROUTINE)
+    schema.insert(database, "records", RecordRow.__struct_fields__, records)
+    attempts: list[AttemptRow] = []
+    schema.insert_structs(database, "tasks", TaskRow, _task_rows(history, attempts))
     doings = history.doings
     for table, shape, rows in (
+        ("attempts", AttemptRow, attempts),
         ("items", ItemRow, doings.items()),
         ("checkpoints", CheckpointRow, doings.checkpoints),
         ("deliveries", DeliveryRow, doings.deliveries.values()),
     ):
-        connection.executemany(statement(table, shape), map(astuple, rows))
+        schema.insert_structs(database, table, shape, rows)
 
     # A node that failed half-way through its answer has shown that it took part.
     partial = {life.node for life in pile.lives.values() if life.last_read >= 0} - pile.reached
     gaps = [*_gaps(pile, history.absentees() | partial, inferred), *unreadable]
-    connection.executemany(statement("gaps", Gap), map(astuple, gaps))
+    schema.insert_structs(database, "gaps", Gap, gaps)
     for node in sorted({*pile.names, *pile.reached, *inferred}):
         reached = node in pile.reached
         row = Node(node, pile.names[node], reached, reached and node not in pile.witnesses)
-        connection.execute(statement("nodes", Node), astuple(row))
+        schema.insert_structs(database, "nodes", Node, [row])
     database.table("run").insert({"id": run})
 
 
-def _record_rows(pile: Pile, history: History) -> Iterator[Sequence[object]]:
+def _task_rows(history: History, attempts: list[AttemptRow]) -> Iterator[TaskRow]:
+    for task, its_attempts in history.rows():
+        attempts += its_attempts
+        yield task
+
+
+def _record_rows(
+    pile: Pile, history: History, left_out: frozenset[str]
+) -> Iterator[Sequence[object]]:
     """Each is a `RecordRow`, in the types that `sqlite3` binds without looking for an adapter."""
     for life, record in in_causal_order(pile):
         inferred = record.sequence > life.last_read
         if not inferred:
             history.take(life.node, record)
+        if record.kind in left_out:
+            continue
         yield (
             record.id,
             life.node,

@@ -2,8 +2,11 @@
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
+from functools import lru_cache
 from typing import Any, Literal
 
+import msgpack
 import msgspec
 from msgspec import Struct
 from sqlite_utils import Database
@@ -22,6 +25,8 @@ from byway.protocol.text import printable
 REUSED = "reused"
 NOT_SEEN = "not seen"
 
+_STATES = {state.value: state for state in State}  # Far quicker than State(text).
+_pack_as_text = msgpack.Packer(use_bin_type=False).pack
 _decode_task = Decoder[Task](Task)
 
 
@@ -244,7 +249,8 @@ class Graph:
     @property
     def empty(self) -> bool:
         """Whether there is no sign that the run ever was."""
-        return not (self.collected or list(self.select("SELECT 1 FROM records LIMIT 1")))
+        signs = self.select("SELECT 1 FROM records UNION ALL SELECT 1 FROM tasks LIMIT 1")
+        return not (self.collected or list(signs))
 
     @property
     def collected(self) -> list[str]:
@@ -306,8 +312,8 @@ class Graph:
 
     def _state(self, text: str) -> State:
         try:
-            return State(text)
-        except ValueError:
+            return _STATES[text]
+        except KeyError:
             raise schema.damaged(self.path, f"{text!r} is not a state") from None
 
     def records(self, *kinds: str) -> Iterator[RecordRow]:
@@ -318,20 +324,33 @@ class Graph:
     def save(self, path: str) -> None:
         """Write a file for people's own SQL. Only that needs indexes, views and JSON bodies."""
         try:
-            copy = schema.create(path)
-            with copy.atomic():
-                for table, columns in schema.TABLES.items():
-                    rows = self.select(f"SELECT {', '.join(columns)} FROM {table}")
-                    if table == "records":
-                        rows = ((*row, raw, _json_body(raw)) for *row, raw, _ in rows)
-                    copy.conn.executemany(schema.insert_statement(table, columns), rows)
-                for table, column in schema.INDEXES:
-                    copy.table(table).create_index([column])
-                add_views(copy.conn)
-            copy.close()
+            with closing(copy := schema.create(path)):
+                self._copy_rows(path)
+                with copy.atomic():
+                    for table, column in schema.INDEXES:
+                        copy.table(table).create_index([column])
+                    add_views(copy.conn)
         except sqlite3.OperationalError as error:
             raise BywayError(f"cannot write {path}: {error}", "make room on its disk") from None
+        except sqlite3.DatabaseError as error:
+            raise schema.damaged(self.path, error) from None
+
+    def _copy_rows(self, path: str) -> None:
+        """Within SQLite, since most of the cost of a row is its way into Python and back."""
+        connection = self.database.conn
+        connection.create_function("json_body", 1, _json_body)
+        with schema.attached(connection, path, "copy"):
+            for table, columns in schema.TABLES.items():
+                values = ("json_body(raw)" if name == "body" else name for name in columns)
+                select = f"SELECT {', '.join(values)} FROM main.{table}"
+                connection.execute(f"INSERT INTO copy.{table} {select}")
 
 
+@lru_cache(1024)  # Both ends of a message have the same body.
 def _json_body(raw: bytes) -> str:
-    return msgspec.json.encode(body_as_json(raw)).decode()
+    try:
+        # The old msgpack format has only text, so this makes text of bytes without a walk.
+        body = msgspec.msgpack.decode(_pack_as_text(msgspec.msgpack.decode(raw)))
+    except UnicodeDecodeError:
+        body = body_as_json(raw)
+    return msgspec.json.encode(body).decode()

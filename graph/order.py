@@ -10,6 +10,8 @@ from byway.graph.pile import Life, Pile, split_id
 from byway.protocol.errors import BywayError
 from byway.protocol.records import Record
 
+Placed = tuple[Life, Record]
+
 
 class _Queue:
     """The records of one life that have yet to be placed."""
@@ -22,51 +24,55 @@ class _Queue:
         self.follows: _Queue | None = None
         self._records = pile.read(life)
 
-    def advance(self, queues: dict[str, "_Queue"]) -> None:
-        """Take the next record as the head, less its causes that are not in this run."""
+    def advance(self, queues: dict[str, "_Queue"], through: int = -1) -> Iterator[Placed]:
+        """Place the head, and those after it up to `through` for as long as they need nothing.
+
+        A record loses its causes that are not in this run.
+        """
+        life = self.life
+        needs = self.needs = []
         if self.head:
+            yield life, self.head
             self.placed = self.head.sequence
-        self.head = head = next(self._records, None)
-        self.needs = []
-        if head is None:
-            self.placed = math.inf
-            return
-        present = []
-        for cause in head.causes:
-            life, sequence = split_id(cause)
-            if (queue := queues.get(life)) and queue.life.holds(sequence):
-                present.append(cause)
-                if queue.placed < sequence:
-                    self.needs.append((queue, sequence))
-        head.causes = present
+        for record in self._records:
+            for cause in record.causes:
+                owner, sequence = split_id(cause)
+                queue = queues.get(owner)
+                if queue is None or sequence not in queue.life.sequences:
+                    record.causes = [other for other in record.causes if other != cause]
+                elif queue.placed < sequence:
+                    needs.append((queue, sequence))
+            if needs or record.sequence > through:
+                self.head = record
+                return
+            yield life, record
+            self.placed = record.sequence
+        self.head, self.placed = None, math.inf
 
     def caused(self) -> bool:
-        return all(queue.placed >= sequence for queue, sequence in self.needs)
+        for queue, sequence in self.needs:  # noqa: SIM110 (a generator takes three times as long)
+            if queue.placed < sequence:
+                return False
+        return True
 
 
-def in_causal_order(pile: Pile) -> Iterator[tuple[Life, Record]]:
+def in_causal_order(pile: Pile) -> Iterator[Placed]:
     lives = sorted(pile.lives.values(), key=lambda life: (life.node, life.id))
     queues = {life.id: _Queue(pile, life) for life in lives}
     for queue in queues.values():
         queue.follows = queues.get(queue.life.follows or "")
-        queue.advance(queues)
+        yield from queue.advance(queues)
     while waiting := [queue for queue in queues.values() if queue.head]:
         stuck = True
         for queue in waiting:
             if queue.follows and queue.follows.head:
                 continue
-            life = queue.life
-            while (head := queue.head) and head.sequence <= life.last_read:
-                if queue.needs and not queue.caused():
-                    break
-                yield life, head
-                queue.advance(queues)
+            last_read = queue.life.last_read
+            if queue.head and queue.head.sequence <= last_read and queue.caused():
+                yield from queue.advance(queues, last_read)
                 stuck = False
         if stuck:
-            queue = _next_when_stuck(waiting)
-            assert queue.head
-            yield queue.life, queue.head
-            queue.advance(queues)
+            yield from _next_when_stuck(waiting).advance(queues)
 
 
 def _next_when_stuck(waiting: list[_Queue]) -> _Queue:

@@ -8,8 +8,6 @@ import itertools
 import os
 import tempfile
 import threading
-from array import array
-from bisect import bisect_left
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -39,13 +37,10 @@ class Life:
         self.id = life
         self.node = node
         self.follows = follows  # The node's previous life in this run.
-        self.sequences = array("q")
+        self.sequences: set[int] = set()
+        self.last = -1
         self.last_read = -1  # Any record after this one is inferred.
         self.pieces: list[tuple[int, int]] = []  # Sizes and offsets in the pile's file.
-
-    def holds(self, sequence: int) -> bool:
-        index = bisect_left(self.sequences, sequence)
-        return index < len(self.sequences) and self.sequences[index] == sequence
 
 
 class Pile:
@@ -81,7 +76,7 @@ class Pile:
                     follows = None if inferred else self._latest_lives.get(node)
                     life = self.lives[life_id] = Life(life_id, node, follows)
                     self._latest_lives[node] = life_id
-                last = life.sequences[-1] if life.sequences else -1
+                last = life.last
                 if fresh := [record for record in group if record.sequence > last]:
                     self._append(life, fresh)
                     if not inferred:
@@ -89,19 +84,21 @@ class Pile:
 
     def _append(self, life: Life, records: list[Record]) -> None:
         # Messages arrive in the order they were sent, so each sender's last one is enough.
-        twins = {twin.rpartition("-")[0]: twin for twin in map(twin_of, records) if twin}
+        received = [record for record in records if record.direction == "in"]
+        twins = {twin.rpartition("-")[0]: twin for twin in map(twin_of, received) if twin}
         for sender, sequence in map(split_id, twins.values()):
             self.named_twins[sender] = max(sequence, self.named_twins.get(sender, -1))
         piece = encode(records)
         life.pieces.append((len(piece), self._file.tell()))
         self._file.write(piece)
         self._file.flush()
-        life.sequences.extend([record.sequence for record in records])
+        life.sequences.update([record.sequence for record in records])
+        life.last = records[-1].sequence
 
     def holds(self, record: str) -> bool:
         life, sequence = split_id(record)
-        return life in self.lives and self.lives[life].holds(sequence)
+        return life in self.lives and sequence in self.lives[life].sequences
 
     def read(self, life: Life) -> Iterator[Record]:
-        for size, offset in life.pieces:
-            yield from _decode_records(os.pread(self._file.fileno(), size, offset))
+        pieces = (os.pread(self._file.fileno(), size, offset) for size, offset in life.pieces)
+        return itertools.chain.from_iterable(map(_decode_records, pieces))

@@ -4,12 +4,15 @@
 the blobs that the records name.
 """
 
+import itertools
 import os
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from urllib.parse import quote
 
+from msgspec import Struct
+from msgspec.structs import astuple
 from sqlite_utils import Database
 
 from byway.protocol.errors import BywayError
@@ -17,6 +20,7 @@ from byway.protocol.errors import BywayError
 APPLICATION_ID = 0x42795767  # "ByWg"
 VERSION = 1
 PAGE_BYTES = 16 << 10
+ROWS_AT_ONCE_MAX = 40  # An old SQLite takes 999 values in a statement.
 
 _MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID_BYTES = slice(68, 72)
@@ -152,9 +156,22 @@ def create(path: str = "") -> Database:
     return database
 
 
-def insert_statement(table: str, columns: Collection[str]) -> str:
-    """For plain `sqlite3`, since sqlite-utils takes many times as long over each row."""
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({','.join('?' * len(columns))})"
+def insert(
+    database: Database, table: str, columns: Collection[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """By plain `sqlite3` and many to a statement, since sqlite-utils takes many times as long."""
+    start = f"INSERT INTO {table} ({', '.join(columns)}) VALUES "
+    places = f"({','.join('?' * len(columns))})"
+    rows = iter(rows)
+    while some := list(itertools.islice(rows, ROWS_AT_ONCE_MAX)):
+        values = list(itertools.chain.from_iterable(some))
+        database.conn.execute(start + ",".join([places] * len(some)), values)
+
+
+def insert_structs(
+    database: Database, table: str, shape: type[Struct], rows: Iterable[Struct]
+) -> None:
+    insert(database, table, shape.__struct_fields__, map(astuple, rows))
 
 
 def application_of(path: str) -> int | None:
@@ -181,6 +198,18 @@ def writing(database: Database) -> Iterator[None]:
             yield
     except sqlite3.OperationalError as error:
         raise no_room(error) from None
+
+
+@contextmanager
+def attached(connection: sqlite3.Connection, path: str, name: str) -> Iterator[None]:
+    """A file that `create` made, for writing through another connection."""
+    connection.execute(f"ATTACH ? AS {name}", [os.fsencode(os.path.abspath(path))])
+    try:
+        connection.execute(f"PRAGMA {name}.journal_mode = OFF")
+        connection.execute(f"PRAGMA {name}.synchronous = OFF")
+        yield
+    finally:
+        connection.execute(f"DETACH {name}")
 
 
 def no_room(cause: object) -> BywayError:

@@ -5,19 +5,19 @@ A source that is read again goes on from where it stopped.
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
-from byway.client.calls import exchange, on_every_node
+from byway.client.calls import expect, on_every_node
 from byway.client.connection import Connection, NoDaemon
 from byway.files.home import Home, user_name
 from byway.graph import schema
 from byway.graph.model import Graph, RecordRow
 from byway.graph.pile import split_id
 from byway.journal.reader import Reader
-from byway.protocol.codec import Decoder
+from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError
 from byway.protocol.operating import PeerReport
 from byway.protocol.queries import Match, Page, ReadRecords
@@ -43,14 +43,6 @@ class Source(Protocol):
     def read(self, run: str, sink: Sink) -> None: ...
 
 
-def _pages(read_page: Callable[[int], Page], after: int) -> Iterator[Page]:
-    while True:
-        yield (page := read_page(after))
-        if not page.more:
-            return
-        after = page.position
-
-
 class JournalFile:
     def __init__(self, reader: "Reader | DistantReader") -> None:
         self.reached: set[str] = set()
@@ -74,9 +66,11 @@ class JournalFile:
         return _decode_match(row).run if row else None
 
     def read(self, run: str, sink: Sink) -> None:
-        for page in _pages(lambda after: self.reader.page(run, after), self._position):
+        more = True
+        while more:
+            page = self.reader.page(run, self._position)
             sink(self._node, page.records, page.names)
-            self._position = page.position
+            self._position, more = page.position, page.more
             if page.collected:
                 self.collected = {self._node}
         self.reached = {self._node}
@@ -162,22 +156,27 @@ class Cluster:
 
     def read(self, run: str, sink: Sink) -> None:
         def visit(connection: Connection, peer: PeerReport) -> bool:
-            def read_page(after: int) -> Page:
-                return exchange(connection, Ask(peer.id, ReadRecords(run, after)), Page)
+            def ask(after: int) -> None:
+                connection.send_payload(encode(Ask(peer.id, ReadRecords(run, after))))
 
             if peer.id in self._failed:
                 return False
             try:
-                for page in _pages(read_page, self._positions.get(peer.id, 0)):
+                ask(self._positions.get(peer.id, 0))
+                while True:
+                    page = expect(connection, Page)
+                    if page.more:
+                        ask(page.position)  # The node reads that one while we take in this.
                     sink(peer.id, page.records, page.names)
                     self._positions[peer.id] = page.position
                     if page.collected:
                         self.collected.add(peer.id)
+                    if not page.more:
+                        return True
             except NoDaemon:
                 raise
             except BywayError:
                 return False  # Down, or unable to read its journal: a gap either way.
-            return True
 
         answers = on_every_node(self._home, visit)
         sink("", [], {peer.id: peer.name for peer, _ in answers})
