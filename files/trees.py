@@ -184,7 +184,7 @@ def files_of(page: bytes) -> list[Data]:
 
 def entries_under(root: bytes, source: Source) -> Iterator[Entry]:
     pages = read_blobs(pages_of(root), source)
-    return checked(entry for page in pages for entry in decode_page(b"".join(page)))
+    return checked((entry for page in pages for entry in decode_page(b"".join(page))), decoded=True)
 
 
 def read_entries(layers: list[Data], source: Source) -> list[Entry]:

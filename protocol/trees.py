@@ -136,12 +136,16 @@ def check_count(count: int) -> None:
         raise BywayError(f"the files are over the limit of {ENTRIES_MAX:,}", FEWER_FILES_HINT)
 
 
-def checked(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """The same entries, for as long as they make a valid tree."""
+def checked(entries: Iterable[Entry], *, decoded: bool = False) -> Iterator[Entry]:
+    """The same entries, for as long as they make a valid tree.
+
+    With `decoded`, they come from `decode_page`, and only how they fit together is left to check.
+    """
     folders, previous = {b""}, b""
     for count, entry in enumerate(entries, 1):
         check_count(count)
-        _refuse(entry, _flaw(entry))
+        if not decoded:
+            _refuse(entry, _flaw(entry))
         if entry.path <= previous:
             _refuse(entry, "it is listed twice or out of order")
         if parent_of(entry.path) not in folders:
