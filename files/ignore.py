@@ -87,7 +87,7 @@ class Rules:
 
     def __init__(self, top: bytes) -> None:
         self._top = top
-        self._patterns: dict[bytes, list[_Pattern]] = {}
+        self._chains: dict[bytes, list[tuple[bytes, list[_Pattern]]]] = {}
 
     def ignored(self, paths: list[bytes]) -> set[bytes]:
         """Those to leave out, of paths whose folders are not left out."""
@@ -116,16 +116,26 @@ class Rules:
         return rules_of_repository(top)
 
     def _matches(self, path: bytes, *, is_folder: bool | None = None) -> bool:
-        for folder in upwards(os.path.dirname(path)):
-            if not is_within(folder, self._top):
-                break
-            if folder not in self._patterns:
-                self._patterns[folder] = _parse(self._read(os.path.join(folder, IGNORE_FILE)))
+        for folder, patterns in self._chain(os.path.dirname(path)):
             relative = os.fsdecode(path[len(folder) :].lstrip(b"/"))
-            for pattern in self._patterns[folder]:
+            for pattern in patterns:
                 if pattern.matches(relative, path, is_folder):
                     return pattern.ignores
         return False
+
+    def _chain(self, folder: bytes) -> list[tuple[bytes, list[_Pattern]]]:
+        """The folders from this one up to the top that have patterns, with those."""
+        if folder not in self._chains:
+            chain: list[tuple[bytes, list[_Pattern]]] = []
+            for step in reversed(list(upwards(folder))):
+                if step in self._chains:
+                    chain = self._chains[step]
+                    continue
+                if is_within(step, self._top):
+                    patterns = _parse(self._read(os.path.join(step, IGNORE_FILE)))
+                    chain = [(step, patterns), *chain] if patterns else chain
+                self._chains[step] = chain
+        return self._chains[folder]
 
 
 class RulesWithoutGit(Rules):

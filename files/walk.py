@@ -8,7 +8,7 @@ from typing import NamedTuple
 from byway.files.ignore import Rules, is_node_folder
 from byway.files.trees import measure, read_file
 from byway.protocol.errors import BywayError
-from byway.protocol.trees import MODE_BITS, Entry, Kind, check_count, is_git, shown
+from byway.protocol.trees import MODE_BITS, Entry, Kind, check_count, is_git, parent_of, shown
 
 KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.SYMLINK}
 
@@ -28,14 +28,11 @@ def unreadable(path: bytes, error: OSError) -> BywayError:
 
 def children(folder: Found) -> list[Found]:
     """All but `.git` and nodes' folders."""
+    above = os.path.join(folder.place, b"")
     try:
         with os.scandir(folder.path) as listing:
             found = [
-                Found(
-                    os.path.join(folder.place, item.name),
-                    item.path,
-                    item.is_dir(follow_symlinks=False),
-                )
+                Found(above + item.name, item.path, item.is_dir(follow_symlinks=False))
                 for item in listing
                 if not is_git(item.name)
             ]
@@ -93,7 +90,7 @@ def describe_all(paths: dict[bytes, bytes]) -> tuple[list[Entry], dict[str, byte
     entries, places, folders = [], {}, {b""}
     for place, path in sorted(paths.items()):
         try:
-            entry = describe(place, path) if os.path.dirname(place) in folders else None
+            entry = describe(place, path) if parent_of(place) in folders else None
         except FileNotFoundError:  # Such as an editor's temporary file.
             continue
         except OSError as error:
