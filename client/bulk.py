@@ -11,7 +11,7 @@ from byway.files.trees import Corrupt, Snapshot, sized
 from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import CHUNK_BYTES, FRAME_BYTES_MAX
-from byway.protocol.parcels import parcels, unparcel
+from byway.protocol.parcels import expect_chunks, parcels, unparcel
 from byway.protocol.queries import Chunk, Done, ReadBlob, ReadBlobs
 from byway.protocol.requests import Ask, ClientRequest, Deposit, Lacking, Stored, Upload
 from byway.protocol.tasks import Data
@@ -52,6 +52,7 @@ def _send_lacking(session: Session, snapshot: Snapshot, blobs: list[Data]) -> No
 
 def _upload(connection: Connection, snapshot: Snapshot, data: Data) -> None:
     """The daemon hashes what it gets, so a file need not be hashed again here."""
+    expect_chunks()
     is_file = snapshot.path_of(data) is not None
     connection.send_payload(encode(Upload(data.size)))
     for piece in snapshot.pieces(data, sized) if is_file else next(snapshot.contents([data])):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from byway.files.home import remove, sync
 from byway.files.trees import write_pieces
+from byway.protocol.parcels import expect_chunks
 from byway.protocol.tasks import Data
 
 BLOB_MODE = 0o400
@@ -75,6 +76,7 @@ class Inflow:
     little is left to do after the last."""
 
     def __init__(self, path: str) -> None:
+        expect_chunks()
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         self.size = self._written_back = os.lseek(self._descriptor, 0, os.SEEK_END)
         self._digest = None if self.size else hashlib.sha256()

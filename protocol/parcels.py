@@ -3,10 +3,18 @@
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 
-from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.limits import CHUNK_BYTES, FRAME_BYTES_MAX
 from byway.protocol.tasks import Data
 
 PARCEL_BLOBS_MAX = 2048
+
+
+def expect_chunks() -> None:
+    """Spare each chunk the page faults of fresh memory, which cost as much as its encryption.
+
+    glibc keeps freed memory up to twice the largest block that it has seen freed.
+    """
+    bytes(FRAME_BYTES_MAX)
 
 
 def parcels(blobs: Iterable[Data], bytes_max: int = CHUNK_BYTES) -> Iterator[list[Data]]:
