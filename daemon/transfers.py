@@ -165,6 +165,7 @@ class Transfers:
     ) -> None:
         """The answers are taken in order, and one at a time. The first failure ends it all."""
         room = trio.Semaphore(READS_AHEAD_MAX)
+        scope = trio.CancelScope()
         failures: list[Exception] = []  # Raised bare, since callers expect no group.
 
         async def carry(read: Read, turn: trio.Event, taken: trio.Event) -> None:
@@ -174,16 +175,17 @@ class Transfers:
                 await take(read, chunk.content)
             except (BywayError, OSError) as error:
                 failures.append(error)
-                nursery.cancel_scope.cancel()
+                scope.cancel()
             else:
                 taken.set()
                 room.release()
 
         turn = trio.Event()
         turn.set()
-        async with trio.open_nursery() as nursery:
-            for read in reads:
-                await room.acquire()
-                nursery.start_soon(carry, read, turn, turn := trio.Event())
+        with scope:
+            async with trio.open_nursery() as nursery:
+                for read in reads:
+                    await room.acquire()
+                    nursery.start_soon(carry, read, turn, turn := trio.Event())
         if failures:
             raise failures[0]

@@ -78,8 +78,8 @@ def _endings(graph: Graph) -> Iterator[_Ending]:
     troubled = """task IN (SELECT id FROM tasks WHERE state != 'succeeded'
         UNION SELECT task FROM attempts WHERE state != 'succeeded')"""
     for where in (troubled, f"NOT {troubled}"):
-        sql = f"""SELECT task, CASE kind WHEN 'result' THEN attempt ELSE 0 END, node_id, peer_id, raw
-            FROM records WHERE (kind = 'result' OR kind = 'settle'
+        sql = f"""SELECT task, attempt * (kind = 'result'), node_id, peer_id, raw FROM records
+            WHERE (kind = 'result' OR kind = 'settle'
                 AND task IN (SELECT id FROM tasks WHERE reused IS NOT NULL)) AND {where}"""
         for task, attempt, node, peer, raw in graph.select(f"{sql} ORDER BY position"):
             if (task, attempt) not in seen:

@@ -351,6 +351,6 @@ def _json_body(raw: bytes) -> str:
     try:
         # The old msgpack format has only text, so this makes text of bytes without a walk.
         body = msgspec.msgpack.decode(_pack_as_text(msgspec.msgpack.decode(raw)))
-    except UnicodeDecodeError:
+    except (UnicodeDecodeError, msgspec.DecodeError):  # Which it is depends on the release.
         body = body_as_json(raw)
     return msgspec.json.encode(body).decode()

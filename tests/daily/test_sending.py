@@ -7,6 +7,12 @@ import random
 import pytest
 from daily.projects import AWAIT, LIST, Project, picture, sh
 
+from byway.client.bulk import send_tree
+from byway.client.session import Session
+from byway.files.blobs import Blobs
+from byway.files.home import Home
+from byway.files.scan import scan_folder
+from byway.protocol.errors import BywayError
 from lab import require, wait_until
 
 
@@ -114,6 +120,21 @@ def test_only_what_the_peer_lacks_is_sent_again(project):
     before = received_bytes(project.birch)
     assert project.delegate("--send", ".", "--", "cat", "d7/f7").stdout == b"edited"
     assert received_bytes(project.birch) - before < 500 * 8000 / 100
+
+
+def test_a_file_that_changes_after_the_scan_is_named_and_the_session_goes_on(node):
+    session, folder = Session(Home(str(node.home)), print), node.cwd / "sent"
+    folder.mkdir()
+    for size in (0, -1, 1):
+        (folder / "busy").write_bytes(b"a" * (1 << 20))
+        snapshot = scan_folder(str(folder))
+        (folder / "busy").write_bytes(b"b" * ((1 << 20) + size))
+        with pytest.raises(BywayError, match="busy changed"):
+            send_tree(session, snapshot)
+    for number in range(20):  # More than one deposit takes.
+        (folder / str(number)).write_bytes(os.urandom(300_000))
+    assert Blobs(session.home).has(send_tree(session, scan_folder(str(folder))))
+    session.disconnect()
 
 
 def test_an_interrupted_transfer_goes_on_where_it_stopped(lan):

@@ -1,11 +1,13 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from byway.files.scan import scan_folder
+from byway.files.staging import Inflow
 from byway.files.trees import Corrupt, files_of, pages_of, read_entries, verified
 from byway.protocol.errors import BywayError
 from byway.protocol.tasks import NO_DATA, Data
@@ -39,6 +41,24 @@ def test_a_small_file_is_sealed_as_a_blob_on_request(disk, blobs):
     Path(blobs.path(blob_of(b"small"))).write_bytes(b"sm")
     assert blobs.seal(path, as_blob=True) == blob_of(b"small")
     assert blobs.read(blob_of(b"small"), 0) == b"small"
+
+
+@pytest.mark.parametrize("start", [b"", b"ab"])
+def test_a_file_that_flowed_in_is_sealed_as_all_that_it_holds(disk, blobs, start):
+    path = str(disk.make("spool", {"f": start}) / "f")
+    with closing(Inflow(path)) as inflow:
+        inflow.add(b"cd")
+        inflow.add(b"ef")
+    assert blobs.seal(path, as_blob=True, known=inflow.content) == blob_of(start + b"cdef")
+
+
+def test_staged_blobs_appear_at_the_commit_and_a_wrong_one_never(disk, blobs):
+    good, bad, staging = blob_of(b"good"), blob_of(b"bad"), blobs.staging()
+    with pytest.raises(Corrupt):
+        blobs.stage(staging, [good, bad], [b"good", b"bud"])
+    assert not blobs.has(good)
+    staging.commit()
+    assert stored(disk) == {good.blob: 4}
 
 
 def test_a_root_is_refused_until_its_tree_is_complete(disk, blobs):

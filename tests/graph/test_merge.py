@@ -1,12 +1,14 @@
 import itertools
 import json
 import sqlite3
+from contextlib import closing
 
 import pytest
 
 from byway.graph.document import render_json
 from byway.graph.merge import merge
 from byway.graph.sources import open_file
+from byway.graph.tree import render_tree
 from byway.protocol.errors import BywayError
 from byway.protocol.messages import Decline, Ended, Refuse, Submit, Supersede
 from byway.protocol.records import Abandon, Request
@@ -249,3 +251,21 @@ def test_a_run_of_many_pages_is_read_whole(story):
     for number in range(1500):
         story.leaf(str(number), root, on="birch")
     assert len(tasks(story.graph())) == len(tasks(story.graph("ash"))) == 1501
+
+
+def test_a_tree_needs_no_routine_records(story):
+    story.spread()
+    whole = story.graph()
+    sources = [open_file(str(story.folder / node.name)) for node in whole.nodes]
+    lean = merge(whole.run, sources, routine=False)
+    assert list(render_tree(lean, unfold=True)) == list(render_tree(whole, unfold=True))
+    assert not list(lean.records("offer"))
+
+
+@pytest.mark.parametrize(("item", "shown"), [("é".encode(), "é"), (b"\xff", {"base64": "/w=="})])
+def test_bytes_in_a_saved_body_are_text_if_they_can_be(story, item, shown):
+    story.submit("root", item=item)
+    story.graph().save(path := str(story.folder / "run.db"))
+    with closing(sqlite3.connect(path)) as saved:
+        (body,) = saved.execute("SELECT body FROM records WHERE kind = 'submit'").fetchone()
+    assert json.loads(body)["definition"]["spec"]["item"] == shown
