@@ -208,9 +208,8 @@ class Collector:
         claims = Claims(expired, settled, await run_sync(take_leftovers))
         if not report.dry_run:
             await self._engine.between_steps(lambda _: None)  # No hold is waiting for the disk.
-        numbers = {run.number for run in doomed}
         swept = await run_sync(
-            partial(sweep, home, inventory, numbers, claims, dry_run=report.dry_run)
+            partial(sweep, home, inventory, doomed, claims, dry_run=report.dry_run)
         )
         report.blobs, report.pending = swept.count, swept.pending
         report.freed += swept.freed

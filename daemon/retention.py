@@ -55,17 +55,15 @@ class Scales:
         self._marks = Marks(home)
         self.excess = 0
 
-    def load(self, runs: list[Run], room: int) -> None:
+    def load(self, room: int) -> None:
         """Blobs that no run holds do not count, since taking runs would not get rid of them."""
         room -= self._inventory.size()
         if sum(data.size for _, data in stored(self._home)) <= room:
             return
-        self.excess = -room
-        for run in runs:
-            if not run.id:
-                self.excess -= self._inventory.size_of(run)
-                continue
-            for data in self._inventory.holds(run):
+        buried = {run.number: run for run in self._inventory.buried_runs()}
+        self.excess = -room - sum(map(self._inventory.size_of, buried.values()))
+        for number, data in self._inventory.all_holds():
+            if number not in buried:
                 self.excess += self._weight(self._marks.add(data))
 
     def take_off(self, run: Run) -> None:
@@ -92,11 +90,15 @@ async def choose(
     home: Home, inventory: Inventory, cluster: Cluster, rules: Rules, idle: list[Setup], busy: int
 ) -> Choice:
     """`idle` are the prepared folders that may go, and `busy` is the size of the others."""
-    runs = await trio.to_thread.run_sync(inventory.all_runs)
     scales, choice, now = Scales(home, inventory), Choice(), time.time()
     if rules.keep_size is not None:
         room = rules.keep_size - busy - sum(setup.size for setup in idle)
-        await trio.to_thread.run_sync(scales.load, runs, room)
+        await trio.to_thread.run_sync(scales.load, room)
+    runs: list[Run] = []
+    if scales.excess > 0:
+        runs = await trio.to_thread.run_sync(inventory.all_runs)
+    elif rules.older_than is not None:
+        runs = await trio.to_thread.run_sync(inventory.early_runs, now - rules.older_than, now)
 
     def idle_for(item: Run | Setup) -> float:
         return max(0.0, now - (item.time if isinstance(item, Run) else item.used))

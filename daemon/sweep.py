@@ -102,16 +102,14 @@ def stored(home: Home) -> Iterator[tuple[os.DirEntry[str], Data]]:
 
 
 def sweep(
-    home: Home, inventory: Inventory, doomed: set[int], claims: Claims, *, dry_run: bool
+    home: Home, inventory: Inventory, doomed: list[Run], claims: Claims, *, dry_run: bool
 ) -> Swept:
     """Remove the blobs that only buried runs held, or none. `doomed` runs count as buried."""
-    kept, taken = Marks(home), list[Run]()
-    for run in inventory.all_runs():
-        if run.id and run.number not in doomed:
-            for data in inventory.holds(run):
-                kept.add(data)
-        else:
-            taken.append(run)
+    taken = sorted([*inventory.buried_runs(), *doomed], key=lambda run: run.position)
+    kept, numbers = Marks(home), {run.number for run in taken}
+    for number, data in inventory.all_holds():
+        if number not in numbers:
+            kept.add(data)
     spent = _spent_claims(home, inventory, taken)
     blobs, swept, promised = Blobs(home), Swept(), Marks(home)
 

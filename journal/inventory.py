@@ -8,12 +8,14 @@ from byway.protocol.codec import Decoder
 from byway.protocol.tasks import Data
 
 ROWS_AT_ONCE_MAX = 4096  # In one snapshot, for whose length the WAL cannot be recycled.
+YOUNG_RUNS_ENOUGH = 256  # In a row, to show that the later ones are young too.
 ROW_OVERHEAD_BYTES = 150  # About what a row's other columns and its indexes take.
 SLACK_BYTES_MAX = 1 << 20  # Of free pages, which are left for new rows to use.
 
 OPEN_RUNS = "SELECT DISTINCT run FROM state INDEXED BY state_open WHERE open AND run IS NOT NULL"
 # Of a row of `runs`:
 LATEST_POSITION = "(SELECT coalesce(max(position), 0) FROM records WHERE run = number)"
+_BEGAN = "(SELECT time FROM records WHERE run = number ORDER BY position LIMIT 1)"
 _COLUMNS = f"""number, coalesce(id, ''), {LATEST_POSITION},
     coalesce((SELECT time FROM records WHERE position = {LATEST_POSITION}), 0),
     number IN ({OPEN_RUNS})"""
@@ -43,6 +45,37 @@ class Inventory(Reader):
         """Buried ones too, and the one that has been idle for longest first."""
         runs = map(Run._make, self._paged("number", _COLUMNS, "runs WHERE TRUE"))
         return sorted(runs, key=lambda run: run.position)
+
+    def early_runs(self, cutoff: float, now: float) -> list[Run]:
+        """Like `all_runs`, but it may leave out those that began between these two times.
+
+        Runs are numbered as they begin, so it stops at the first whole page of such runs.
+        """
+        sql = f"""SELECT {_COLUMNS}, coalesce({_BEGAN} BETWEEN ? AND ?, FALSE)
+            FROM runs WHERE number > ? ORDER BY number LIMIT ?"""
+        runs: list[Run] = []
+        while True:
+            after = runs[-1].number if runs else 0
+            page = list(self._select(sql, cutoff, now, after, YOUNG_RUNS_ENOUGH))
+            runs += (Run._make(row[:-1]) for row in page)
+            if all(young for *_, young in page):
+                return sorted(runs, key=lambda run: run.position)
+
+    def buried_runs(self) -> list[Run]:
+        return list(map(Run._make, self._paged("number", _COLUMNS, "runs WHERE id IS NULL")))
+
+    def all_holds(self) -> Iterator[tuple[int, Data]]:
+        """Each with its run's number, whether or not that is buried. Most runs have none."""
+        rows = "FROM state INDEXED BY state_holds WHERE shelf = 'holds' AND run"
+        within = f"SELECT run, position, body {rows} = ? AND position > ? ORDER BY position LIMIT ?"
+        beyond = f"SELECT run, position, body {rows} > ? ORDER BY run, position LIMIT ?"
+        run = position = 0
+        while page := (
+            list(self._select(within, run, position, ROWS_AT_ONCE_MAX))
+            or list(self._select(beyond, run, ROWS_AT_ONCE_MAX))
+        ):
+            run, position, _ = page[-1]
+            yield from ((number, _decode_data(body)) for number, _, body in page)
 
     def named(self, ids: list[str]) -> list[Run]:
         sql = f"SELECT {_COLUMNS} FROM runs WHERE id IN ({', '.join('?' * len(ids))})"

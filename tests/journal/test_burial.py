@@ -5,9 +5,12 @@ import sqlite3
 
 import pytest
 
-from byway.journal.inventory import Inventory
+from byway.journal import inventory
+from byway.journal.inventory import YOUNG_RUNS_ENOUGH, Inventory
 from byway.journal.writer import PURGE_ROWS_MAX, Journal, Life
+from byway.protocol.codec import encode
 from byway.protocol.records import Record, Row, Shelf
+from byway.protocol.tasks import Data
 
 LIFE = Life("life", "node", "ash", "epoch", "boot", 0.0, 0.0, 0.0, "0.1.0")
 TOMBSTONE = Row(Shelf.TOMBSTONES, "old", b"stone")
@@ -95,3 +98,24 @@ def test_positions_go_on_after_the_newest_records_are_deleted(journal, reader):
     journal.commit([record(9000, "new")], [], None)
     assert before < after == journal.last_position() - 1
     assert reader.page(None, before).records == [record(9000, "new")]
+
+
+def test_looking_for_old_runs_stops_among_the_young_but_not_at_a_wrong_clock(journal, reader):
+    times = [1e9] * 2 * YOUNG_RUNS_ENOUGH + [2.0] + [100.0] * 8 * YOUNG_RUNS_ENOUGH
+    records = [record(5000 + n, f"run{n}") for n in range(len(times))]
+    for each, time in zip(records, times, strict=True):
+        each.time = time
+    journal.commit(records, [], None)
+    runs = reader.early_runs(cutoff=50.0, now=200.0)
+    assert [run.time for run in runs if run.time < 50] == [1.0, 1.0, 2.0]
+    assert len(runs) <= 4 * YOUNG_RUNS_ENOUGH
+
+
+def test_every_hold_is_read_once_wherever_a_page_ends(journal, reader, monkeypatch):
+    monkeypatch.setattr(inventory, "ROWS_AT_ONCE_MAX", 3)
+    runs = ["old", "kept"] * 7 + ["third"]
+    rows = [Row(Shelf.HOLDS, str(n), encode(Data(n)), run=run) for n, run in enumerate(runs)]
+    journal.commit([], rows, None)
+    ids = {run.number: run.id for run in reader.all_runs()}
+    held = [(data.size, ids[number]) for number, data in reader.all_holds()]
+    assert sorted(held) == list(enumerate(runs))
