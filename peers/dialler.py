@@ -20,7 +20,6 @@ CONNECT_SECONDS_MAX = 1.5  # Starting afresh finds a healed path sooner than TCP
 class Dialler:
     def __init__(
         self,
-        own_id: str,
         config: Config,
         roster: Roster,
         complaints: Complaints,
@@ -32,7 +31,7 @@ class Dialler:
         self._roster = roster
         self._complaints = complaints
         self._meet = meet
-        self._hints = Hints(config.peers, own_id)
+        self._hints = Hints(config.peers)
         self._own_addresses: list[str] = []
         self._zones: list[int] = []
         self._may_dial = trio.Event()
@@ -87,6 +86,7 @@ class Dialler:
             self._complaints.explain(f"gave up on {address}", error)
         self._hints.dialled(address, answered, trio.current_time())
         self._credit(answered or "")
+        self.wake()  # Another address may be waiting its turn.
 
     async def _open(self, address: str) -> tuple[trio.SocketStream, Remote]:
         if is_tunnel(address):

@@ -2,9 +2,13 @@
 
 A hint confers nothing: it only causes a dial. Each source has its own room, so a flood of
 unauthenticated ones from mDNS displaces no other.
+
+A newcomer to a large cluster would drown in handshakes if every member dialled each of its
+addresses at once. So there the newcomer dials, a few at a time, and the others wait before they do.
 """
 
 import math
+import random
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,7 +27,9 @@ MISSES_BEFORE_SLOWING = 1200  # Ten minutes at the least.
 SLOW_PAUSE_SECONDS = 5.0
 TUNNEL_PAUSE_SECONDS_MAX = 10.0  # Each try may be a login, and hosts ban those that come fast.
 WRONG_PAUSE_SECONDS_MAX = 30.0
-HEAD_START_SECONDS = 2.0  # In a large cluster, for one dial over the others between two nodes.
+CROWD_DIALS_MAX = 6  # Instead of DIALS_MAX, in a large cluster.
+NEWCOMER_SECONDS = 3.0  # After finding itself in one, for which a node waits for no other's dial.
+PATIENCE_SECONDS = (0.3, 0.9)  # Stretched. After that it waits so long, at random.
 
 
 @dataclass
@@ -36,16 +42,16 @@ class _Dialling:
 
 
 class Hints:
-    def __init__(self, static: Iterable[str], own_id: str = "") -> None:
+    def __init__(self, static: Iterable[str]) -> None:
         self.stretch = 1
-        self._own_id = own_id
         # When each (id, address) expires, the soonest first. A configured address names no id.
         self._hints: dict[Source, dict[tuple[str, str], float]] = {each: {} for each in SOURCES}
         self._by_node: dict[str, dict[tuple[Source, str], None]] = {}
         self._by_address: dict[str, set[tuple[Source, str]]] = {}
         self._dialling: dict[str, _Dialling] = {}
         self._busy = Counter[Source]()
-        self._wanted_since: dict[str, float] = {}
+        self._waits: dict[str, float] = {}  # Each node that is wanted, and until when it may dial.
+        self._new_until = math.inf
         for address in static:
             self.add("static", "", address, 0.0)
 
@@ -77,6 +83,8 @@ class Hints:
 
     def forgive(self) -> None:
         """Make every address due."""
+        self._waits.clear()
+        self._new_until = math.inf
         for state in self._dialling.values():
             state.misses = state.wrongs = 0
             state.due = -math.inf
@@ -99,38 +107,50 @@ class Hints:
         `is_wanted` is asked about each node's id, which is empty if it is not known.
         """
         self._expire(now)
-        since = self._wanted_since
-        self._wanted_since = {n: since.get(n, now) for n in self._by_node if n and is_wanted(n)}
+        self._note_wanted([node for node in self._by_node if node and is_wanted(node)], now)
+        dials_max = DIALS_MAX if self.stretch == 1 else CROWD_DIALS_MAX
         wanted: dict[Source, set[str]] = {source: set() for source in SOURCES}
         wanted["static"] = {a for _, a in self._hints["static"] if is_wanted(self._answered(a))}
-        for node_id, began in self._wanted_since.items():
-            for source, address in self._open_to_dial(node_id, now - began):
+        for node_id in self._waits:
+            for source, address in self._open_to_dial(node_id, now):
                 wanted[source].add(address)
         taken = []
         for source, addresses in wanted.items():
             states = {each: self._dialling.setdefault(each, _Dialling()) for each in addresses}
             due = [
-                (state.due, address)
+                (state.due, random.random(), address)
                 for address, state in states.items()
                 if state.due <= now and not state.source
             ]
-            for _, address in sorted(due)[: DIALS_MAX - self._busy[source]]:
+            for *_, address in sorted(due)[: max(0, dials_max - self._busy[source])]:
                 states[address].source = source
                 self._busy[source] += 1
                 taken.append(address)
         return taken
 
-    def _open_to_dial(self, node_id: str, waited: float) -> list[tuple[Source, str]]:
-        """Two nodes that dial all of each other's addresses shake hands many times for one link.
+    def _note_wanted(self, nodes: list[str], now: float) -> None:
+        if self.stretch == 1:
+            self._new_until, self._waits = math.inf, dict.fromkeys(nodes, now)
+            return
+        self._new_until = min(self._new_until, now + NEWCOMER_SECONDS)
+        scale = 0 if now < self._new_until else self.stretch
+        self._waits = {
+            node: self._waits.get(node, now + scale * random.uniform(*PATIENCE_SECONDS))
+            for node in nodes
+        }
 
-        So in a large cluster the lower id first tries one address, and then the higher id does.
-        """
+    def _open_to_dial(self, node_id: str, now: float) -> list[tuple[Source, str]]:
+        """In a large cluster, one address at a time. One from mDNS holds up no other source's."""
         hints = list(self._by_node[node_id])
-        if self.stretch == 1 or waited >= 2 * HEAD_START_SECONDS:
+        if self.stretch == 1:
             return hints
-        if self._own_id > node_id and waited < HEAD_START_SECONDS:
+        states = {hint: self._dialling.setdefault(hint[1], _Dialling()) for hint in hints}
+        dialling = {state.source for state in states.values()} - {None}
+        if now < self._waits[node_id] or dialling - {"mdns"}:
             return []
-        return [min(hints, key=lambda hint: hint[0] == "mdns")]
+        due = [hint for hint in hints if states[hint].due <= now and not states[hint].source]
+        due.sort(key=lambda hint: (hint[0] == "mdns", states[hint].due))
+        return [hint for hint in due[:1] if hint[0] not in dialling]
 
     def dialled(self, address: str, answered: str | None, now: float) -> None:
         """`answered` is the id that was proved, empty for a stranger, or None for no answer."""

@@ -36,6 +36,7 @@ from byway.protocol.traffic import Traffic
 TICK_SECONDS = 0.5
 SILENT_TICKS_OVERDUE = 4  # From here on, a new connection may take this one's place.
 SILENT_TICKS_MAX = 8  # Then the link is dropped. Both are for a heartbeat at every tick.
+LATENESS_MAX = 1.5  # A node that is slow to tick is late in proportion to its pace.
 QUEUE_BYTES_MAX = 64 << 20  # When full, drop the link; reconnecting resends from the journal.
 CALLS_MAX = 8192  # Open in each direction. A further call is Unreachable.
 SMALL_ANSWER_BYTES_MAX = 1 << 10  # Larger answers wait outside the queue until it is short.
@@ -111,11 +112,12 @@ class Link:
         """Like `close`, but what has been sent gets a moment to arrive."""
         self._end(reason)
 
-    def tick(self) -> None:
+    def tick(self, own_pace: int) -> None:
+        """A newcomer may not know yet how large the cluster is, so the slower pace counts."""
         if not self._delivering:  # While we are not reading, the silence is of our own making.
             self._silent_ticks += 1
-        # Twice, since a node that is slow to tick is that much later with its heartbeat.
-        if self._silent_ticks >= SILENT_TICKS_MAX + 2 * self._extra_ticks:
+        extra = max(self._extra_ticks, own_pace - 1)
+        if self._silent_ticks >= SILENT_TICKS_MAX + extra * LATENESS_MAX:
             self.close(Unreachable(f"it was silent for {self._silent_ticks * TICK_SECONDS:g}s"))
 
     def send(self, message: LinkFrame | Choice) -> None:

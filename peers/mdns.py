@@ -33,10 +33,12 @@ ANNOUNCE_SECONDS_MAX = 100.0  # However large the cluster, since its records las
 MEMBER_ASKS_AT_SECONDS = (3.0, 6.0)  # By then, a newcomer to a large cluster knows its size.
 BROWSER_ASKS_AT_SECONDS = (0.0, 1.5, 4.0)
 REPLY_SECONDS_MIN = 0.05  # Between the announcements that greet a newcomer.
+REPEATS_SECONDS = 2.0  # An announcement comes several times, and is passed on once in this time.
 LABEL_NAME_CHARS_MAX = 40  # Leaves room for the id in a DNS label.
 CHANGES_MAX = 1024  # Waiting to be looked at. Further ones must be announced again.
 
 _TYPE_PTR, _CLASS_IN = 12, 1
+_Hint = tuple[str, str]  # An id and an address.
 
 
 def _question() -> zeroconf.DNSOutgoing:
@@ -145,7 +147,7 @@ class Mdns:
             self._changes.put(name)
 
     def _follow(self, responder: zeroconf.Zeroconf, stretch: Callable[[], int]) -> None:
-        names: dict[str, None] = {}
+        names: dict[str, tuple[list[_Hint], float]] = {}  # What was passed on, and when.
         announced = time.monotonic()
         announce_at = announced + ANNOUNCE_SECONDS
         questions = [announced + delay for delay in self._question_delays]
@@ -164,29 +166,34 @@ class Mdns:
                 name = self._changes.get(timeout=max(0, min([announce_at, *questions]) - now))
                 if name is None:
                     return
-                if not self._look_up(responder, name):
-                    names.pop(name, None)
-                elif name not in names:
-                    if stretch() == 1:
+                told, when = names.pop(name, ([], 0.0))
+                if hints := self._look_up(responder, name):
+                    if hints != told or time.monotonic() > when + REPEATS_SECONDS:
+                        trio.from_thread.run_sync(self._pass_on, hints)
+                        when = time.monotonic()
+                    if not told and stretch() == 1:
                         announce_at = announced + REPLY_SECONDS_MIN
-                    names[name] = None
+                    names[name] = hints, when
                     if len(names) > NODES_MAX:
                         del names[next(iter(names))]
 
-    def _look_up(self, responder: zeroconf.Zeroconf, name: str) -> bool:
-        """Pass on what the cache holds, if the service is another node of this cluster."""
+    def _look_up(self, responder: zeroconf.Zeroconf, name: str) -> list[_Hint]:
+        """What the cache holds, if the service is another node of this cluster."""
         try:
             service = zeroconf.ServiceInfo(SERVICE, name)
         except zeroconf.BadTypeInNameException:
-            return False
+            return []
         is_own = name == self._service.name and self._service.port
         if is_own or not service.load_from_cache(responder):
-            return False
+            return []
         node_id = service.decoded_properties.get("id") or ""
         if service.decoded_properties.get("cluster") != self._cluster:
-            return False
+            return []
         if not service.port or not re.fullmatch(f"[0-9a-f]{{{ID_CHARS}}}", node_id):
-            return False
-        for ip in service.parsed_addresses()[:ADDRESSES_MAX]:
-            trio.from_thread.run_sync(self._heard, node_id, join_address(ip, service.port))
-        return True
+            return []
+        ips = service.parsed_addresses()[:ADDRESSES_MAX]
+        return [(node_id, join_address(ip, service.port)) for ip in ips]
+
+    def _pass_on(self, hints: list[_Hint]) -> None:
+        for hint in hints:
+            self._heard(*hint)

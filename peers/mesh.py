@@ -79,7 +79,7 @@ class Mesh:
         self._roster = roster = Roster(home, identity.cluster, sources)
         hosts = Hosts(self._consider, self._mismatched, self.learn, self.names)
         meetings = Meetings(home, identity, hello, revocations, complaints, hosts)
-        self._dialler = dialler = Dialler(identity.id, config, roster, complaints, meetings.dialled)
+        self._dialler = dialler = Dialler(config, roster, complaints, meetings.dialled)
         callbacks = Callbacks(meetings.accepted, dialler.hint, self._moved, self._stretch)
         self._presence = presence = Presence(identity, config, roster, complaints, callbacks)
         self._introducer = introducer = Introducer(
@@ -252,8 +252,6 @@ class Mesh:
     async def _keep_time(self) -> None:
         while True:
             await trio.sleep(TICK_SECONDS)
-            for link in self._links.values():
-                link.tick()
             self._introducer.tick(self._pulse.tick(self._links.values(), self._stretch()))
             if self.revocations.unsaved:
                 self.revocations.save()

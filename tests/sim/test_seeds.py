@@ -69,3 +69,10 @@ def test_the_command_counts_many_seeds_and_traces_one():
     assert (many.returncode, one.returncode) == (0, 0)
     assert "outcome: succeeded" in many.stdout and "5 seeds, 0 failed" in many.stdout
     assert "STARTS" in one.stdout and one.stdout.endswith("seed 7 kept every promise\n")
+
+
+def test_a_large_cluster_keeps_its_promises_and_idles_as_cheaply_as_a_small_one():
+    (world := World(2, nodes=30)).run()
+    world.network.carried.clear()
+    world.wait(25)
+    assert world.network.carried.total() / 25 / 30 < 3  # Messages a second from each node.
