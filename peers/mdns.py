@@ -17,6 +17,7 @@ from contextlib import suppress
 
 import trio
 import zeroconf
+from zeroconf import DNSAddress, DNSOutgoing, DNSQuestion  # type: ignore[attr-defined]
 
 from byway.files.config import join_address
 from byway.peers.addresses import is_loopback
@@ -41,10 +42,10 @@ _TYPE_PTR, _CLASS_IN = 12, 1
 _Hint = tuple[str, str]  # An id and an address.
 
 
-def _question() -> zeroconf.DNSOutgoing:
+def _question() -> DNSOutgoing:
     """A unicast reply would reach only one of the daemons that share this host's port."""
-    packet = zeroconf.DNSOutgoing(flags=0)
-    packet.add_question(zeroconf.DNSQuestion(SERVICE, _TYPE_PTR, _CLASS_IN))
+    packet = DNSOutgoing(flags=0)
+    packet.add_question(DNSQuestion(SERVICE, _TYPE_PTR, _CLASS_IN))
     return packet
 
 
@@ -60,7 +61,7 @@ class _Listener(zeroconf.RecordUpdateListener):
         self, zc: zeroconf.Zeroconf, now: float, records: list[zeroconf.RecordUpdate]
     ) -> None:
         for update in records:
-            if isinstance(update.new, zeroconf.DNSAddress):
+            if isinstance(update.new, DNSAddress):
                 services = zc.cache.async_entries_with_server(update.new.name)
                 self._names.update(service.name for service in services)
             else:

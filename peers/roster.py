@@ -148,7 +148,7 @@ class Roster:
                 self._changed = trio.Event()
                 with trio.CancelScope(shield=True):  # Or this change could miss its write.
                     await trio.to_thread.run_sync(self._save, self._content())
-                await trio.sleep(SAVE_PAUSE_SECONDS * stretch())
+                await trio.sleep(min(SAVE_PAUSE_SECONDS * stretch() ** 2, SAVE_RETRY_SECONDS))
         finally:
             if self._changed.is_set():
                 self.save()

@@ -98,7 +98,8 @@ def test_a_newcomer_dials_each_node_once_and_a_few_at_a_time():
     while unlinked:
         due = hints.take_due(unlinked.__contains__, now)
         assert 0 < len(due) <= CROWD_DIALS_MAX
-        assert not hints.take_due(unlinked.__contains__, now := now + 1)
+        now += 1
+        assert not hints.take_due(unlinked.__contains__, now)
         for address in due:
             unlinked.remove(node := address.partition(":")[0])
             hints.dialled(address, node, now)
