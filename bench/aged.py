@@ -2,7 +2,7 @@
 
 Run it with `scripts/bench aged`. The old tasks are copies of two real runs under fresh ids, put in
 through `Journal.commit`. Half are runs of their own, and half are items in batches. A million take
-about 4 GB of disk.
+about 4 GB of disk, and eight minutes of CPU to write.
 """
 
 import argparse
@@ -32,7 +32,7 @@ from lab import installing
 RATIO_TARGET = 1.3
 ITEMS_PER_BATCH = 99
 TASKS_PER_COMMIT = 10_000
-WARM_UP_ROUNDS = 2
+WARM_UP_ROUNDS = 1
 GC_SECONDS_MAX = 600
 ID = re.compile(f"[0-9a-f]{{{ID_CHARS}}}")
 ROWS_OF_RUN = """SELECT shelf, key, body FROM state
@@ -40,20 +40,32 @@ ROWS_OF_RUN = """SELECT shelf, key, body FROM state
 
 # This runs on the host, so that the cost of entering its namespaces is in no figure.
 STOPWATCH = """
-import json, subprocess, time
+import json, resource, subprocess, time
 
-def seconds(command):
-    started = time.perf_counter()
-    subprocess.run(command.split(), check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
+def daemon_cpu():
+    with open(f"/proc/{pid}/schedstat") as file:
+        return int(file.read().split()[0]) / 1e9
 
-times = {"start-up": seconds("byway up --slots 2"), "first task": seconds("delegate -- true")}
-times["new task"] = min(seconds("delegate -- true") for _ in range(3))
-times["ps"] = seconds("byway ps")
-seconds("delegate -- sh -c delegate${IFS}true;delegate${IFS}true")
-times["gather of three tasks"] = seconds("gather last")
-seconds("byway down")
-print(json.dumps(times))
+def clocks():
+    clients = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter(), clients.ru_utime + clients.ru_stime + (daemon_cpu() if pid else 0)
+
+def cost(*argv):
+    before = clocks()
+    subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+    return [now - then for now, then in zip(clocks(), before)]
+
+pid = None
+costs = {"start-up": cost("byway", "up", "--slots", "2")}
+pid = json.loads(subprocess.check_output(["byway", "status", "--json"]))["pid"]
+costs["start-up"][1] += daemon_cpu()
+costs["first task"] = cost("delegate", "--", "true")
+costs["new task"] = sorted(cost("delegate", "--", "true") for _ in range(5))[2]
+costs["ps"] = cost("byway", "ps")
+cost("delegate", "--", "sh", "-c", "delegate true; delegate true")
+costs["gather of three tasks"] = cost("gather", "last")
+subprocess.run(["byway", "down"], check=True)
+print(json.dumps(costs))
 """
 
 _decode_run = msgspec.msgpack.Decoder(tuple[list[Record], list[Row]]).decode
@@ -121,12 +133,14 @@ def measure_commands(empty, aged, python, rounds):
         return json.loads(host.run([python, "-c", STOPWATCH]).stdout)
 
     pairs = [(once(empty), once(aged)) for _ in range(WARM_UP_ROUNDS + rounds)][WARM_UP_ROUNDS:]
-    print(f"{'':30}{'empty':>10}{'aged':>10}  ratio, pair by pair")
-    for what in pairs[0][0]:
-        young, old = (statistics.median(pair[side][what] for pair in pairs) for side in (0, 1))
-        ratio = statistics.median(old[what] / young[what] for young, old in pairs)
-        verdict = f"target {RATIO_TARGET}: {'met' if ratio <= RATIO_TARGET else 'MISSED'}"
-        print(f"{what:30}{young * 1000:7.0f} ms{old * 1000:7.0f} ms  {ratio:.2f}  {verdict}")
+    for clock, title in enumerate(["Time", "CPU of client and daemon"]):
+        print(f"{title:30}{'empty':>10}{'aged':>10}  ratio, pair by pair")
+        for what in pairs[0][0]:
+            samples = [(young[what][clock], old[what][clock]) for young, old in pairs]
+            young, old = (statistics.median(side) * 1000 for side in zip(*samples, strict=True))
+            ratio = statistics.median(old / young for young, old in samples)
+            verdict = f"target {RATIO_TARGET}: {'met' if ratio <= RATIO_TARGET else 'MISSED'}"
+            print(f"  {what:28}{young:7.0f} ms{old:7.0f} ms  {ratio:.2f}  {verdict}", flush=True)
 
 
 def measure_upkeep(*hosts):
