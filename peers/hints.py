@@ -29,7 +29,8 @@ TUNNEL_PAUSE_SECONDS_MAX = 10.0  # Each try may be a login, and hosts ban those 
 WRONG_PAUSE_SECONDS_MAX = 30.0
 CROWD_DIALS_MAX = 6  # Instead of DIALS_MAX, in a large cluster.
 NEWCOMER_SECONDS = 3.0  # After finding itself in one, for which a node waits for no other's dial.
-PATIENCE_SECONDS = (0.3, 0.9)  # Stretched. After that it waits so long, at random.
+PATIENCE_SECONDS = (1.5, 3.0)  # Stretched. After that it waits so long, at random,
+RELINK_SECONDS = (0.0, 0.4)  # or so long for a node that it has had a link to.
 
 
 @dataclass
@@ -67,7 +68,8 @@ class Hints:
         if len(hints) > HINTS_MAX:
             self._drop(source, *next(iter(hints)))
         if source == "multicast" and (state := self._dialling.get(address)) and not state.wrongs:
-            state.due = min(state.due, now + PAUSE_SECONDS)  # It has just been heard from.
+            # It has just been heard from.
+            state.due = min(state.due, now + PAUSE_SECONDS * self.stretch)
         return news
 
     def remember(self, node_id: str, addresses: list[str], now: float) -> None:
@@ -133,11 +135,14 @@ class Hints:
             self._new_until, self._waits = math.inf, dict.fromkeys(nodes, now)
             return
         self._new_until = min(self._new_until, now + NEWCOMER_SECONDS)
-        scale = 0 if now < self._new_until else self.stretch
-        self._waits = {
-            node: self._waits.get(node, now + scale * random.uniform(*PATIENCE_SECONDS))
-            for node in nodes
-        }
+        waits = self._waits
+        self._waits = {n: waits[n] if n in waits else now + self._patience(n, now) for n in nodes}
+
+    def _patience(self, node_id: str, now: float) -> float:
+        if now < self._new_until:
+            return 0.0
+        has_met = any(source == "remembered" for source, _ in self._by_node[node_id])
+        return self.stretch * random.uniform(*(RELINK_SECONDS if has_met else PATIENCE_SECONDS))
 
     def _open_to_dial(self, node_id: str, now: float) -> list[tuple[Source, str]]:
         """In a large cluster, one address at a time. One from mDNS holds up no other source's."""

@@ -32,6 +32,7 @@ class Hosts(NamedTuple):
     mismatched: Callable[[Mismatch, Remote], None]
     learn: Callable[[list[Revocation]], None]
     names: Callable[[], dict[str, str]]
+    stretch: Callable[[], int]
 
 
 class Meetings:
@@ -69,11 +70,13 @@ class Meetings:
         """Gives the id that the other side proved. The channel is closed unless it is kept."""
         identity, hosts, kept = self._identity, self._hosts, False
         try:
-            with trio.move_on_after(HANDSHAKE_SECONDS_MAX):
+            with trio.move_on_after(HANDSHAKE_SECONDS_MAX) as limit:
                 shown = await channel.secure()
                 if shown is None:
                     await receive_newcomer(channel, self._home, identity, hosts.names())
                     return ""
+                # A member of a large cluster may be shaking many hands, and to give up adds one.
+                limit.deadline += hosts.stretch() - 1
                 own = replace(self._hello, tunnelled=remote.is_tunnel)
                 hello = await exchange_hellos(
                     channel, shown, identity, own, self._revocations, hosts.learn

@@ -77,7 +77,7 @@ class Mesh:
         self._complaints = complaints = Complaints(trio.current_time)
         sources = {*config.discovery, *(["static"] if config.peers else [])}
         self._roster = roster = Roster(home, identity.cluster, sources)
-        hosts = Hosts(self._consider, self._mismatched, self.learn, self.names)
+        hosts = Hosts(self._consider, self._mismatched, self.learn, self.names, self._stretch)
         meetings = Meetings(home, identity, hello, revocations, complaints, hosts)
         self._dialler = dialler = Dialler(config, roster, complaints, meetings.dialled)
         callbacks = Callbacks(meetings.accepted, dialler.hint, self._moved, self._stretch)

@@ -4,9 +4,11 @@ import socket
 from collections import Counter
 
 import pytest
+import trio
 
-from byway.peers import link, mdns, mesh, multicast
+from byway.peers import link, mdns, meetings, mesh, multicast
 from byway.peers.beacon import beacon_header
+from byway.peers.handshake import own_hello
 from byway.peers.hints import CROWD_DIALS_MAX, NEWCOMER_SECONDS, PATIENCE_SECONDS, Hints
 from byway.peers.pulse import Pulse, pace
 from byway.peers.wire import Heartbeat, Introductions
@@ -113,6 +115,21 @@ def test_a_member_leaves_the_dialling_to_a_newcomer_at_first_and_then_tries_each
         assert hints.take_due(bool, latest) == [address]
         hints.dialled(address, None, latest)
     assert hints.take_due(bool, latest + 1) == []
+
+
+def test_a_member_soon_dials_a_peer_whose_link_has_ended():
+    hints = hints_of_a_crowd([], 0)
+    hints.remember("old", ["old:4"], 60)
+    assert hints.take_due(bool, 60) + hints.take_due(bool, 60 + STRETCH / 2) == ["old:4"]
+
+
+async def test_a_slow_member_of_a_crowd_may_finish_its_handshake(grove, crowded, monkeypatch):
+    monkeypatch.setattr(meetings, "HANDSHAKE_SECONDS_MAX", 1.0)
+    ash, birch = sorted(grove.cluster("ash", "birch"), key=lambda node: node.id)
+    async with birch.by_hand(await ash.start(), hello=False) as channel:
+        await trio.sleep(1.1)
+        await channel.send(own_hello(birch.member, []))
+        await ash.sees(birch)
 
 
 async def test_a_roll_call_brings_a_beacon_that_is_not_due(grove, crowded, monkeypatch):
