@@ -3,18 +3,26 @@
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 
-from byway.protocol.limits import CHUNK_BYTES
+from byway.protocol.limits import CHUNK_BYTES, FRAME_BYTES_MAX
 from byway.protocol.tasks import Data
 
 PARCEL_BLOBS_MAX = 2048
 
 
-def parcels(blobs: Iterable[Data]) -> Iterator[list[Data]]:
-    """In order. A parcel fits one chunk, or else is one large blob."""
+def expect_chunks() -> None:
+    """Spare each chunk the page faults of fresh memory, which cost as much as its encryption.
+
+    glibc keeps freed memory up to twice the largest block that it has seen freed.
+    """
+    bytes(FRAME_BYTES_MAX)
+
+
+def parcels(blobs: Iterable[Data], bytes_max: int = CHUNK_BYTES) -> Iterator[list[Data]]:
+    """In order. A parcel fits `bytes_max`, or else is one large blob."""
     parcel: list[Data] = []
     size = 0
     for data in blobs:
-        if parcel and (size + data.size > CHUNK_BYTES or len(parcel) == PARCEL_BLOBS_MAX):
+        if parcel and (size + data.size > bytes_max or len(parcel) == PARCEL_BLOBS_MAX):
             yield parcel
             parcel, size = [], 0
         parcel.append(data)
