@@ -68,13 +68,11 @@ def migrate(connection: sqlite3.Connection, path: str) -> None:
     done = check_version(connection, path)
     if done == len(MIGRATIONS):
         return
-    from sqlite_utils import Database  # Several megabytes that most starts do not need.
-
     if not done:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only an empty file can take it.
-    database = Database(connection, execute_plugins=False, recursive_triggers=False)
     for version, statements in enumerate(MIGRATIONS[done:], done + 1):
-        with database.atomic():
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
             for statement in statements:
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {version}")
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {version}")
