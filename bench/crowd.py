@@ -150,12 +150,13 @@ def measure(lan, count, options):
     print(f"{count} nodes, load {os.getloadavg()[0]:.1f} before", flush=True)
     hosts = lan.crowd(count)
     daemons = meet(hosts, options.at_once)
+    report("links lost while meeting", early := links_lost(hosts))
     if options.idle:
         idle(daemons, options.idle)
     roll_call(hosts)
     if options.minutes:
         load(hosts, daemons, options.minutes)
-    report("links lost since the first launch", lost := links_lost(hosts), not lost)
+    report("links lost since meeting", lost := links_lost(hosts) - early, not lost)
     power_cut(hosts)
 
 
