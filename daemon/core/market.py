@@ -26,6 +26,7 @@ class Market:
         self.reputation = Reputation(context)
         self.queue = Queue()
         self.heard: dict[str, Load] = {}
+        self._waiting: dict[str, None] = {}  # Peers whose Load says so.
         self._said: dict[str, Load] = {}
         self._unanswered: dict[str, int] = {}  # Slots offered to each node.
         self._wants: dict[str, int] = {}  # Where we wait, and for how many slots.
@@ -35,6 +36,7 @@ class Market:
     def on_link_change(self, peer: str) -> None:
         self._suitable.clear()
         self.heard.pop(peer, None)
+        self._waiting.pop(peer, None)
         self.slots.want(peer, 0)
         self.repeat(peer)
         self.introduce(peer)
@@ -42,6 +44,10 @@ class Market:
     def on_load(self, peer: str, load: Load) -> None:
         if peer in self._context.alive:
             self.heard[peer] = load
+            if load.waiting:
+                self._waiting[peer] = None
+            else:
+                self._waiting.pop(peer, None)
             self.slots.want(peer, load.wants)
 
     def on_profile(self, peer: str, member: Member) -> None:
@@ -144,7 +150,7 @@ class Market:
         self._due[peer] = None
 
     def flush(self) -> None:
-        self._due.update((peer, None) for peer, load in self.heard.items() if load.waiting)
+        self._due.update(self._waiting)
         for peer in self._due:
             if peer in self._context.alive:
                 wants = self._wants.get(peer)
