@@ -1,6 +1,7 @@
 """`scripts/simulate`: run many seeds and count what they reached, or trace one."""
 
 import argparse
+import gc
 import os
 import resource
 import sys
@@ -27,6 +28,8 @@ def main():
         parser.error("the count of seeds must be at least 1")
     if options.nodes is not None and options.nodes < 1:
         parser.error("--nodes must be at least 1")
+    if options.nodes:
+        gc.set_threshold(1_000_000)  # Links are millions of objects, and nearly all of them last.
     if options.seed is not None:
         return trace(options.seed, options.nodes)
     return survey(range(options.first, options.first + options.count), options.nodes)
