@@ -7,7 +7,14 @@ import time
 from byway.daemon.worker.interpreter import Interpreter, fork_agent
 from byway.daemon.worker.memory import WATCH_SECONDS, MemoryLimit
 from byway.daemon.worker.orders import REASON_BYTES_MAX, Exit, Run, Stopped
-from byway.daemon.worker.processes import boot_id, children, reap, signal_all, with_descendants
+from byway.daemon.worker.processes import (
+    boot_id,
+    children,
+    own_children,
+    reap,
+    signal_all,
+    with_descendants,
+)
 from byway.daemon.worker.pump import Pump
 from byway.daemon.worker.spawn import CannotStart, spawn
 from byway.protocol.errors import EXIT_SIGNAL_BASE
@@ -97,7 +104,7 @@ class Attempt:
 
     def _hear_interpreter(self) -> None:
         if self.interpreter and (answer := self.interpreter.answer()) and self._pid:
-            alone = children(os.getpid()) == [self._pid]
+            alone = own_children() == [self._pid]
             (self._code, self._value), self._pid = answer, None
             confined = self._order["memory_max"] or self._order["call"]["sandbox"]
             self._spared = alone and not (self._warned or confined)

@@ -78,6 +78,7 @@ class MemoryLimit:
     def close(self) -> None:
         group, self._group = self._group, ""
         try:
-            os.rmdir(group)
+            if group:
+                os.rmdir(group)
         except OSError:
-            pass  # There was none, or it goes with the daemon's own cgroup.
+            pass  # It goes with the daemon's own cgroup.

@@ -65,6 +65,14 @@ def children(pid: int) -> list[int]:
     return found
 
 
+def own_children() -> list[int]:
+    """The same for this process, which must have one thread."""
+    if not _KERNEL_LISTS_CHILDREN:
+        return children(os.getpid())
+    with open("/proc/thread-self/children", "rb", buffering=0) as file:
+        return [*map(int, file.readall().split())]
+
+
 def with_descendants(pids: list[int]) -> list[int]:
     """Parents come first, so that none is signalled only after it has seen a child die."""
     found = list(pids)
