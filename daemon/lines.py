@@ -50,8 +50,8 @@ class Line:
         """If the other side is gone, the next `receive` says so."""
         try:
             await self._stream.send_all(b"".join(map(frame, payloads)))
-        except trio.BrokenResourceError:
-            pass
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            pass  # The reader may have seen that first, and closed our side.
 
     async def receive(self) -> bytes | None:
         """None once the other side is gone."""

@@ -154,3 +154,12 @@ def test_a_power_cut_repeats_no_once_only_item_and_loses_no_retryable_one(
     else:
         assert max(marks.values()) == 1 and {ends[name] for name in lost} == {"lost"}
         assert "150" in lost and 1 < len(lost) <= FOLLOWERS_MAX + 1
+
+
+@pytest.mark.slots(1)
+def test_a_worker_may_die_while_orders_wait_for_room_in_its_socket(node, stage, start):
+    die = "{ kill -STOP $PPID; sleep 0.3; kill -9 $PPID; }"
+    code = f"case $1 in 40|80|120|160|200|240) {die} ;; esac"
+    batch = start(node, code, "--env", f"PADDING={'x' * 100_000}")
+    ends = states(node, batch)
+    assert Counter(ends.values()) == {"succeeded": 294, "lost": 6} and stage.marks == ONCE
