@@ -143,7 +143,9 @@ class Runner:
                 return self._attempts_by_pid[ancestor]
         for convoy in self._convoys:
             if convoy.worker and convoy.worker.pid in line and (job := convoy.caller()):
-                return job.id
+                if line := ancestry(pid):  # Or its attempt has just ended, and this is the next.
+                    return job.id
+                break
         marked_by = self._ordering.marked_by
         workerless = [marked_by(job.start) for job in self._jobs.values() if job.workerless]
         if not line or is_stray(line, self._home, workerless):
