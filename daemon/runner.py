@@ -79,8 +79,11 @@ class Runner:
             self._return(job)
 
     def _new_convoy(self, first: Job) -> Convoy | None:
-        if not all(map(Blobs(self._home).has, first.start.definition.spec.blobs)):
-            return None
+        try:
+            if Blobs(self._home).lacking(first.start.definition.spec.blobs):
+                return None
+        except OSError:
+            return None  # That is waited out when the attempt is started alone.
         convoy = Convoy(self._engine, self._ordering, self._bells, self._on_end, self._return)
 
         async def run() -> None:
