@@ -79,8 +79,11 @@ class Runner:
             self._return(job)
 
     def _new_convoy(self, first: Job) -> Convoy | None:
-        if not all(map(Blobs(self._home).has, first.start.definition.spec.blobs)):
-            return None
+        try:
+            if Blobs(self._home).lacking(first.start.definition.spec.blobs):
+                return None
+        except OSError:
+            return None  # That is waited out when the attempt is started alone.
         convoy = Convoy(self._engine, self._ordering, self._bells, self._on_end, self._return)
 
         async def run() -> None:
@@ -143,7 +146,9 @@ class Runner:
                 return self._attempts_by_pid[ancestor]
         for convoy in self._convoys:
             if convoy.worker and convoy.worker.pid in line and (job := convoy.caller()):
-                return job.id
+                if line := ancestry(pid):  # Or its attempt has just ended, and this is the next.
+                    return job.id
+                break
         marked_by = self._ordering.marked_by
         workerless = [marked_by(job.start) for job in self._jobs.values() if job.workerless]
         if not line or is_stray(line, self._home, workerless):
