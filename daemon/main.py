@@ -184,6 +184,7 @@ class Daemon:
                 gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
                 ready()
                 await self._obey(signals, settings)
+                await self._runner.disband()
                 nursery.cancel_scope.cancel()
         log.info("%s is down; its running tasks carry on", self._me.name)
 

@@ -98,11 +98,11 @@ class WorkerHandle:
         return None
 
     def marked(self) -> dict[str, Notice]:
-        try:
-            return {state["attempt"]: state for state in read_marker(f"{self.path}.marker")}
-        except (Malformed, OSError):
-            self.damaged = True
-            return {}
+        for _ in range(2):  # One read may meet a sector that is just being written.
+            with suppress(Malformed, OSError):
+                return {state["attempt"]: state for state in read_marker(f"{self.path}.marker")}
+        self.damaged = True
+        return {}
 
     def _hang_up(self) -> None:
         if self._line:

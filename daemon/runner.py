@@ -7,6 +7,7 @@ import errno
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import trio
 
@@ -14,7 +15,7 @@ from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.callers import ancestry, is_stray
 from byway.daemon.conclusions import Conclusions
 from byway.daemon.convoy import Convoy
-from byway.daemon.core.events import Lingering, Overdue, Returned, Start
+from byway.daemon.core.events import Leaving, Lingering, Overdue, Returned, Start
 from byway.daemon.engine import Engine
 from byway.daemon.jobs import Job
 from byway.daemon.ordering import Ordering
@@ -27,12 +28,14 @@ from byway.files.blobs import Blobs
 from byway.files.home import Home, remove
 from byway.files.removal import remove_tree
 from byway.files.trees import Corrupt
+from byway.journal.writer import CannotWrite
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.ids import attempt_id
 from byway.protocol.tasks import Outcome, State
 
 WORKER_FAILURES_MAX = 32  # Workers that die before they begin one attempt. Then it is refused.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+DISBAND_SECONDS_MAX = 2.0
 SURVEY_SECONDS = 5.0  # How long clients are kept waiting for an earlier life's workers to answer.
 
 log = logging.getLogger(__name__)
@@ -127,6 +130,21 @@ class Runner:
         elif job.worker and not job.worker.attempts:
             self._pool.release(job.worker)
         self._clear(attempt, job.exit)
+
+    async def disband(self) -> None:
+        """Give back all that is lined up, which a reboot would otherwise leave in doubt."""
+        attempts = self._engine.node.context.tables.attempts.open
+        if not any(attempt.lined_up for attempt in attempts.values()):
+            return
+        self._engine.post(Leaving())
+        with trio.move_on_after(DISBAND_SECONDS_MAX), suppress(CannotWrite):
+            while True:
+                for convoy in list(self._convoys):
+                    convoy.stop("")
+                await self._engine.between_steps(lambda _: None)
+                if not any(attempt.lined_up for attempt in attempts.values()):
+                    await self._engine.between_steps(lambda _: None)  # Then that is committed.
+                    return
 
     def is_running(self, attempt: str) -> bool:
         return attempt in self._jobs

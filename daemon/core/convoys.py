@@ -50,9 +50,16 @@ class Convoys:
         self._paces: dict[str, Pace] = {}  # Only hints, so a restart forgets them.
         self._open: dict[str, list[Convoy]] = {}  # By kind: those that take followers.
         self._of: dict[str, Convoy] = {}
+        self._ended = False
+
+    def end(self) -> None:
+        self._paces.clear()
+        self._ended = True
 
     def learn(self, kind: str, seconds: float) -> None:
         """An attempt of this kind has succeeded in that time, all by itself."""
+        if self._ended:
+            return
         pace = self._paces[kind] = self._paces.pop(kind, Pace(seconds))
         pace.successes += 1
         pace.seconds += (seconds - pace.seconds) * NEWEST_WEIGHT

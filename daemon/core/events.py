@@ -98,6 +98,10 @@ class Lingering(Struct):
     attempt: str
 
 
+class Leaving(Struct):
+    """The daemon is about to end, so nothing more is to be lined up."""
+
+
 class Returned(Struct):
     """The attempt of a convoy has not begun, and its Start is forgotten."""
 
@@ -159,6 +163,7 @@ Event = (
     | Exited
     | Lingering
     | Returned
+    | Leaving
     | Collected
     | Delivered
     | Found

@@ -109,6 +109,7 @@ class Node:
             events.Overdue: executor.on_overdue,
             events.Exited: self._on_exited,
             events.Lingering: executor.lineup.on_lingering,
+            events.Leaving: lambda _: market.convoys.end(),
             events.Returned: executor.lineup.on_returned,
             events.Collected: owner.on_collected,
             events.Found: Reconciling(context, owner, executor).on_found,

@@ -126,6 +126,19 @@ def test_killing_the_daemon_again_and_again_loses_and_repeats_nothing(node, stag
     assert set(states(node, batch).values()) == {"succeeded"} and stage.marks == ONCE
 
 
+def test_an_orderly_stop_before_a_reboot_costs_only_the_item_that_runs(host, stage, start):
+    host.up("--slots", 1)
+    stop = '{ pkill -TERM -f "[m]ain daemon"; gate it; }'
+    batch = start(host, f'[ "$1" != 150 ] || {stop}')
+    wait_until(lambda: "is down" in host.log())
+    host.power_off()
+    host.boot()
+    host.up("--slots", 1)
+    ends = states(host, batch)
+    assert {name: state for name, state in ends.items() if state != "succeeded"} == {"150": "lost"}
+    assert stage.marks == ONCE
+
+
 def test_a_killed_worker_costs_only_the_item_that_it_ran(node, stage, start):
     batch = start(node, '[ "$1" != 150 ] || kill -9 $PPID')
     ends = states(node, batch)
