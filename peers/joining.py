@@ -64,8 +64,10 @@ async def join(home: Home, text: str, name: str | None = None) -> Identity:
         named = certificates.vouched_name(certificate, authority)
         if named != me.name or key_of(certificate) != me.key.public_key():
             raise Malformed("the inviting node sent another node's certificate")
-        # Where multicast is dropped, this is how the newcomer finds the cluster.
-        remember_inviter(home, token.cluster.hex(), inviter, address)
+        # Where multicast is dropped, this is how the newcomer finds the cluster. The address
+        # that answered first may be a link-local one that it will not always have a way to.
+        addresses = list(dict.fromkeys([address, *token.addresses]))
+        remember_inviter(home, token.cluster.hex(), inviter, addresses)
         return enrol(home, Membership(certificate, authority))
 
 

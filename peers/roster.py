@@ -12,7 +12,7 @@ import trio
 
 from byway.files.config import PORT_MAX
 from byway.files.home import Home, write_durably
-from byway.peers.wire import NODES_MAX, Addresses
+from byway.peers.wire import ADDRESSES_MAX, NODES_MAX, Addresses
 from byway.protocol.codec import Plain
 from byway.protocol.operating import PeerReport
 from byway.protocol.tasks import Member
@@ -56,9 +56,9 @@ class _Saved(Plain):
     interfaces: list[str] = []  # The configured ones, each of which has been seen.
 
 
-def remember_inviter(home: Home, cluster: str, inviter: Member, address: str) -> None:
+def remember_inviter(home: Home, cluster: str, inviter: Member, addresses: list[str]) -> None:
     roster = Roster(home, cluster, set())
-    roster.hear_of(inviter, [address])
+    roster.hear_of(inviter, addresses[:ADDRESSES_MAX])
     roster.save()
 
 

@@ -84,7 +84,8 @@ class Worker:
         self._line.tell(notice(""))
         while order := self._next():
             if order["kind"] == "run" and self._begin(order):
-                self._line.tell(self._run(order))
+                state = self._run(order)
+                self._line.tell(state)  # By now it may be the line to another daemon.
             self._line.flush(0)
 
     def _next(self) -> Run | Stop | None:

@@ -1,5 +1,7 @@
 """LANs as they really are. No daemon is restarted to cope with any of them."""
 
+import json
+
 import pytest
 
 from byway.files.home import Home
@@ -29,6 +31,12 @@ def ipv4_hosts(lan, count):
     for host in hosts:
         host.run(["sh", "-c", "echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6"])
     return hosts
+
+
+def test_a_newcomer_keeps_every_address_of_its_inviter(lan):
+    ash, birch = lan.enrol(2)
+    [inviter] = json.loads((birch.home / "peers.json").read_text())["peers"]
+    assert len(inviter["addresses"]) == 2 and f"{ash.address}:7477" in inviter["addresses"]
 
 
 def readdress(host, address):

@@ -43,6 +43,7 @@ def test_killing_the_owners_daemon_then_the_executors_runs_it_once_with_all_its_
     assert seen.read_bytes() == numbers(1, 400000)
     ours = (b"delegate: waiting", b"hint: ")
     assert [x for x in stderr.splitlines() if not x.startswith(ours)] == [b"one", b"two", b"three"]
+    assert "Traceback" not in birch.log()
 
 
 def test_a_retryable_task_runs_on_through_a_restart(node, stage):

@@ -91,7 +91,7 @@ class Lan:
             home = Home(str(host.home))
             certificate = certify_node(authority, load_identity(home).key.public_key(), host.name)
             enrol(home, Membership(certificate, first.membership.authority))
-            remember_inviter(home, first.cluster, inviter, f"{founder.address}:{PORT_DEFAULT}")
+            remember_inviter(home, first.cluster, inviter, [f"{founder.address}:{PORT_DEFAULT}"])
         for host in hosts:
             ports = (port for name, port in self._ports.items() if name != host.name)
             host.ip(*(command for port in ports for command in port.as_neighbour()))

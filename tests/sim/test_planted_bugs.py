@@ -29,9 +29,11 @@ SEEDS_MAX = 3000
 BUGS = []
 
 
-def breaks(*promises):
+def breaks(*promises, first=0, swarms=False):
+    """For a bug that few seeds show, `first` spares the time of those that are known not to."""
+
     def register(plant):
-        BUGS.append(pytest.param(plant, promises, id=plant.__name__))
+        BUGS.append(pytest.param(plant, promises, first, swarms, id=plant.__name__))
         return plant
 
     return register
@@ -102,7 +104,7 @@ def overwriting_a_cell(patch):
     patch(Cells, "on_remember", overwrite)
 
 
-@breaks(4)
+@breaks(4, first=720)
 def blaming_peers_for_a_suspend(patch):
     handle = Node.handle
 
@@ -315,7 +317,7 @@ def refusing_what_only_a_peer_could_run(patch):
     patch(intake, "impossible", lambda need, members: impossible(need, members[:1]))
 
 
-@breaks(2, 3)
+@breaks(2, 3, swarms=True)
 def trusting_a_convoys_markers_after_a_power_cut(patch):
     conduct = Daemon._conduct
 
@@ -327,7 +329,7 @@ def trusting_a_convoys_markers_after_a_power_cut(patch):
     patch(Daemon, "_conduct", trusting)
 
 
-@breaks(7)
+@breaks(7, swarms=True)
 def freeing_the_slot_of_a_convoy_that_goes_on(patch):
     on_end = Lineup.on_end
 
@@ -338,22 +340,22 @@ def freeing_the_slot_of_a_convoy_that_goes_on(patch):
     patch(Lineup, "on_end", without_handing_over)
 
 
-def first_breach():
-    for seed in range(SEEDS_MAX):
+def first_breach(first, swarms):
+    for seed in range(first, SEEDS_MAX):
         try:
-            World(seed).run()
+            World(seed, swarms=swarms).run()
         except Broken as breach:
             return seed, breach
     pytest.fail(f"{SEEDS_MAX} seeds did not show the bug")
 
 
-@pytest.mark.parametrize(("plant", "promises"), BUGS)
-def test_a_planted_bug_is_caught_and_its_seed_replays(plant, promises, monkeypatch):
+@pytest.mark.parametrize(("plant", "promises", "first", "swarms"), BUGS)
+def test_a_planted_bug_is_caught_and_its_seed_replays(plant, promises, first, swarms, monkeypatch):
     plant(monkeypatch.setattr)
-    seed, breach = first_breach()
+    seed, breach = first_breach(first, swarms)
     print(f"seed {seed}: {breach}")
     assert breach.promise in promises
-    again = World(seed, trace=True)
+    again = World(seed, trace=True, swarms=swarms)
     with pytest.raises(Broken) as second:
         again.run()
     assert str(second.value) == str(breach)

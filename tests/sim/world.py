@@ -31,10 +31,10 @@ SECONDS_MAX = 2000.0  # Work that has not come to rest by then never will.
 
 
 class World:
-    def __init__(self, seed, trace=False, slots=None, nodes=None):
+    def __init__(self, seed, trace=False, slots=None, nodes=None, swarms=None):
         """`slots`, for each machine, is for a test that stages its own events instead of `run`.
 
-        Without `nodes`, the seed chooses up to four.
+        Without `nodes`, the seed chooses up to four. It also chooses whether there are `swarms`.
         """
         self.random = random = Random(seed)
         self.agenda = Agenda()
@@ -44,7 +44,7 @@ class World:
         self.beginnings = []  # When people will do something.
         self.bells = {}  # By task: a Flag for those who wait for its outcome.
         self.fault_free = random.random() < FAULT_FREE_SHARE
-        self.swarms = seed % SEEDS_PER_SWARM == SEEDS_PER_SWARM - 1
+        self.swarms = not (seed + 1) % SEEDS_PER_SWARM if swarms is None else swarms
         self.machines = {}
         others = random.choices((0, 1, 1, 2, 2, 3), k=random.choice((0, 1, 1, 2, 2, 2, 2, 3)))
         if nodes:
