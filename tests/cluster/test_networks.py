@@ -34,9 +34,13 @@ def ipv4_hosts(lan, count):
 
 
 def test_a_newcomer_keeps_every_address_of_its_inviter(lan):
-    ash, birch = lan.enrol(2)
+    ash, birch = ipv4_hosts(lan, 2)  # A link-local address may or may not be ready in time.
+    ash.ip("address add 198.51.100.1/24 dev eth0")
+    ash.byway("init")
+    ash.up("--discovery", "none")
+    birch.byway("join", "-", input=ash.byway("invite").stdout)
     [inviter] = json.loads((birch.home / "peers.json").read_text())["peers"]
-    assert len(inviter["addresses"]) == 2 and f"{ash.address}:7477" in inviter["addresses"]
+    assert inviter["addresses"] == [f"{ash.address}:7477", "198.51.100.1:7477"]
 
 
 def readdress(host, address):
