@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 
 from byway.daemon.core.reconciling import beliefs, compare
+from byway.graph.asking import READING_SECONDS
 from byway.graph.diff import diff
 from byway.graph.drift import drift
 from byway.graph.failures import failures, troubled
@@ -24,6 +25,14 @@ def watched(world):
     return world, cuts
 
 
+def being_delivered(finding, at_rest):
+    """A look between a root's end and its delivery cannot tell that the client is still there."""
+    if finding.kind != "unread" or at_rest.tasks[finding.task].parent:
+        return False
+    settle, deliver = (at_rest.last(finding.task, kind) for kind in ("settle", "deliver"))
+    return deliver is not None and deliver.time - settle.time < READING_SECONDS
+
+
 @pytest.mark.parametrize("seeds", [200, pytest.param(4000, marks=pytest.mark.heavy)])
 @pytest.mark.timeout(1800)
 def test_fault_free_seeds_have_no_findings_under_way_or_at_rest(simulation, seeds):
@@ -32,9 +41,11 @@ def test_fault_free_seeds_have_no_findings_under_way_or_at_rest(simulation, seed
         if not (world := simulation(seed)).fault_free:
             continue
         world, cuts = watched(world)
+        at_rest = {task: trail for trail in world.trails() for task in trail.tasks}
         for trail in (trail for cut in cuts for trail in world.trails(lengths=cut)):
             found = drift(trail)
-            assert (seed, found.findings, found.not_seen) == (seed, [], [])
+            findings = [it for it in found.findings if not being_delivered(it, at_rest[it.task])]
+            assert (seed, findings, found.not_seen) == (seed, [], [])
             states.update(task.state for task in trail.tasks.values())
     assert {"queued", "running", "succeeded", "failed", "cancelled", "refused"} <= set(states)
 
