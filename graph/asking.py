@@ -10,7 +10,7 @@ from byway.protocol.ids import task_digest
 from byway.protocol.tasks import State
 from byway.protocol.text import clip, format_duration
 
-READING_SECONDS = 0.25  # A parent that ends sooner after its child may only have been too quick.
+READING_SECONDS = 0.25  # The time that a parent or a client gets to take a result.
 
 # By a child's id and the digest of its work.
 Requests = dict[tuple[str, str], Entry]
@@ -89,7 +89,7 @@ def unread(trail: Trail) -> Iterator[Finding]:
             continue
         parent = trail.tasks.get(task.parent or "")
         proof = _passed_over(trail, parent, task) if parent else None
-        if proof or not parent:
+        if proof or not (parent or _only_just(trail, settle)):
             detail = f"nobody read its result, which took {_time(trail, task)}"
             detail += f" and {used[task.id]}" if task.id in used else ""
             yield Finding("unread", task.id, task.node, detail, cite(settle, proof))
@@ -97,6 +97,13 @@ def unread(trail: Trail) -> Iterator[Finding]:
 
 def _cancelled(trail: Trail, task: TaskRow) -> bool:
     return any(entry.body.verb == "cancel" for entry in trail.of(task.id, "request"))
+
+
+def _only_just(trail: Trail, entry: Entry) -> bool:
+    """Whether its node was read too soon afterwards for a client to have acted on it."""
+    read_at = trail.read_at.get(entry.node)
+    # A copied journal is read by another clock, which may be far behind.
+    return read_at is not None and abs(read_at - entry.time) < READING_SECONDS
 
 
 def _passed_over(trail: Trail, parent: TaskRow, child: TaskRow) -> Entry | None:

@@ -44,6 +44,9 @@ def read_cut(run: str, sources: list[Source], pile: Pile) -> list[Gap]:
         sources = [source for source in sources if read(source, sink)]
     pile.reached = {node for source in sources for node in source.reached}
     pile.witnesses = {node for source in sources for node in source.reached - source.collected}
+    for source in sources:
+        for node, read_at in source.read_at.items():
+            pile.read_at[node] = max(read_at, pile.read_at.get(node, read_at))
     _add_those_with_causes(pile, tails)
     return gaps
 

@@ -71,7 +71,8 @@ def _fill(database: Database, run: str, pile: Pile, unreadable: list[Gap], routi
     schema.insert_structs(database, "gaps", Gap, gaps)
     for node in sorted({*pile.names, *pile.reached, *inferred}):
         reached = node in pile.reached
-        row = Node(node, pile.names[node], reached, reached and node not in pile.witnesses)
+        collected = reached and node not in pile.witnesses
+        row = Node(node, pile.names[node], reached, collected, pile.read_at.get(node))
         schema.insert_structs(database, "nodes", Node, [row])
     database.table("run").insert({"id": run})
 

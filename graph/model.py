@@ -35,6 +35,7 @@ class Node(Struct, frozen=True):
     name: str
     reached: bool  # Its journal was read to the end.
     collected: bool  # But `gc` had taken its records of the run.
+    read_at: float | None  # By the wall clock of whoever opened its journal.
 
 
 class Gap(Struct, frozen=True):
@@ -214,9 +215,9 @@ class Graph:
             raise schema.damaged(path, "it does not name one run")
         self.run: str = runs[0]
         self.nodes = [
-            Node(node, name, bool(reached), bool(collected))
-            for node, name, reached, collected in self.select(
-                "SELECT id, name, reached, collected FROM nodes"
+            Node(node, name, bool(reached), bool(collected), read_at)
+            for node, name, reached, collected, read_at in self.select(
+                "SELECT id, name, reached, collected, read_at FROM nodes"
             )
         ]
         self.names = Names((node.id, node.name) for node in self.nodes)

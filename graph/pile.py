@@ -49,6 +49,7 @@ class Pile:
         self.names = Names()
         self.reached: set[str] = set()
         self.witnesses: set[str] = set()  # Those of them from which `gc` had taken nothing.
+        self.read_at: dict[str, float] = {}
         self.named_twins: dict[str, int] = {}  # For each life, the last that a receiver names.
         self._self_named: set[str] = set()
         self._latest_lives: dict[str, str] = {}

@@ -28,7 +28,7 @@ _APPLICATION_ID_BYTES = slice(68, 72)
 # The first column of each is its primary key.
 TABLES: dict[str, dict[str, type]] = {
     "run": {"id": str},
-    "nodes": {"id": str, "name": str, "reached": int, "collected": int},
+    "nodes": {"id": str, "name": str, "reached": int, "collected": int, "read_at": float},
     "gaps": {"position": int, "kind": str, "node": str, "detail": str},
     "tasks": {
         "position": int,

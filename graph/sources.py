@@ -39,6 +39,7 @@ Sink = Callable[[str, list[Record], dict[str, str]], None]
 class Source(Protocol):
     reached: set[str]  # The nodes whose records it has given to the end.
     collected: set[str]  # Those on which `gc` has taken the run.
+    read_at: dict[str, float]  # When each was last read.
 
     def read(self, run: str, sink: Sink) -> None: ...
 
@@ -47,6 +48,7 @@ class JournalFile:
     def __init__(self, reader: "Reader | DistantReader") -> None:
         self.reached: set[str] = set()
         self.collected: set[str] = set()
+        self.read_at: dict[str, float] = {}
         self.reader = reader
         self._node, _ = self.reader.identity()
         self._position = 0
@@ -71,6 +73,7 @@ class JournalFile:
             page = self.reader.page(run, self._position)
             sink(self._node, page.records, page.names)
             self._position, more = page.position, page.more
+            self.read_at[self._node] = page.read_at
             if page.collected:
                 self.collected = {self._node}
         self.reached = {self._node}
@@ -82,6 +85,7 @@ class GatheredFile:
     def __init__(self, path: str) -> None:
         self.reached: set[str] = set()
         self.collected: set[str] = set()
+        self.read_at: dict[str, float] = {}
         self.graph = Graph.open(path)
         self._unread = True
         self.run = self.graph.run
@@ -106,6 +110,7 @@ class GatheredFile:
                 sink(node, records, {})
         self.reached = {node.id for node in self.graph.nodes if node.reached}
         self.collected = {node.id for node in self.graph.nodes if node.collected}
+        self.read_at = {node.id: node.read_at for node in self.graph.nodes if node.read_at}
 
     def _record(self, row: RecordRow) -> Record:
         try:
@@ -150,6 +155,7 @@ class Cluster:
     def __init__(self, home: Home) -> None:
         self.reached: set[str] = set()
         self.collected: set[str] = set()
+        self.read_at: dict[str, float] = {}
         self._home = home
         self._positions: dict[str, int] = {}
         self._failed: set[str] = set()  # Not asked again: that would double the wait for them.
@@ -169,6 +175,7 @@ class Cluster:
                         ask(page.position)  # The node reads that one while we take in this.
                     sink(peer.id, page.records, page.names)
                     self._positions[peer.id] = page.position
+                    self.read_at[peer.id] = page.read_at
                     if page.collected:
                         self.collected.add(peer.id)
                     if not page.more:

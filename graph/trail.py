@@ -75,6 +75,7 @@ class Trail:
         self._by_task: dict[str, list[Entry]] = {}
         self._stints: dict[str, list[Stint]] = {}
         self._read = {node.id for node in graph.nodes if node.reached and not node.collected}
+        self.read_at = {node.id: node.read_at for node in graph.nodes}
         self._lacking: set[str] = set()  # Others heard things from them that they do not show.
         self.restored: set[str] = set()  # Those of them that went on afterwards.
         for entry in self._load():

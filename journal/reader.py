@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -85,6 +86,7 @@ class Reader:
 
     def page(self, run: str | None, after: int) -> Page:
         """The next records of one run, or of all."""
+        read_at = time.time()
         if run is None:
             rows = self._select(f"{_SELECT_RECORDS} ORDER BY position", after)
         else:
@@ -100,7 +102,9 @@ class Reader:
             if room <= 0:
                 break
         collected = run is not None and self.row(Shelf.TOMBSTONES, run) is not None
-        return Page(records, after, more=room <= 0, names=self.names(), collected=collected)
+        return Page(
+            records, after, more=room <= 0, names=self.names(), collected=collected, read_at=read_at
+        )
 
     def row(self, shelf: Shelf, key: str) -> bytes | None:
         try:

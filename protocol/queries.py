@@ -119,6 +119,7 @@ class Page(Tagged):
     more: bool
     names: dict[str, str]  # Of every node that the answering one knows, itself included, by id.
     collected: bool = False  # `gc` has taken records of this run.
+    read_at: float = 0.0  # By the wall clock of whoever opened the journal.
 
 
 class Cursor(Struct, frozen=True, omit_defaults=True):

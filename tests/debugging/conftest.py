@@ -10,9 +10,10 @@ from sim.world import World
 class Disks:
     """A source of records, as a cluster is."""
 
-    def __init__(self, world, machines, counts):
+    def __init__(self, world, machines, counts, moment):
         self.reached = {machine.id for machine in machines}
         self.collected = set()
+        self.read_at = {} if moment is None else {m.id: moment + m.wall_offset for m in machines}
         self._names = {machine.id: machine.name for machine in world.machines.values()}
         self._records = {m.id: m.disk.records[: counts.get(m.id)] for m in machines}
 
@@ -33,11 +34,11 @@ class Simulation(World):
         """How far each journal has got, for `trails` to go back to."""
         return {machine.id: len(machine.disk.records) for machine in self.machines.values()}
 
-    def trails(self, without=(), lengths=None):
-        """One for each run."""
+    def trails(self, without=(), lengths=None, moment=None):
+        """One for each run. `moment` is when they are read, if not long afterwards."""
         machines = [machine for machine in self.machines.values() if machine not in without]
         for run in dict.fromkeys(r.run for machine in machines for r in machine.disk.records):
-            yield Trail(merge(run, [Disks(self, machines, lengths or {})]))
+            yield Trail(merge(run, [Disks(self, machines, lengths or {}, moment)]))
 
 
 @pytest.fixture

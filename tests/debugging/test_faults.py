@@ -45,6 +45,22 @@ def test_a_careless_script_and_a_killed_worker(node):
     assert found["unread"].startswith("nobody read its result, which took ")
 
 
+def test_a_run_whose_client_was_killed_is_unread_from_every_source(node):
+    client = node.spawn(["delegate", "--", "sh", "-c", BLOCKED, node.cwd])
+    wait_until((node.cwd / "began").exists)
+    client.kill()
+    client.wait()
+    (node.cwd / "go").touch()
+    wait_until(lambda: report(node, "last")["findings"])
+    node.run(["gather", "last", "-o", "asked.db"])
+    node.run(["gather", "last", "--from", node.home, "-o", "opened.db"])
+    node.run(["gather", "asked.db", "--from", "opened.db", "-o", "merged.db"])
+    sql = "SELECT read_at > time AS later FROM nodes, records WHERE kind = 'settle'"
+    for file in "asked.db", "opened.db", "merged.db":
+        assert list(details(node, file)) == ["unread"]
+        assert node.json("byway", "query", file, sql) == [{"later": 1}]
+
+
 def test_a_partition_and_a_wrong_clock(lan):
     ash, birch = hosts = lan.enrol(2)
     birch.set_clock(-600)

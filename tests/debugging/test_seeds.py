@@ -6,7 +6,6 @@ from itertools import permutations
 import pytest
 
 from byway.daemon.core.reconciling import beliefs, compare
-from byway.graph.asking import READING_SECONDS
 from byway.graph.diff import diff
 from byway.graph.drift import drift
 from byway.graph.failures import failures, troubled
@@ -17,20 +16,16 @@ MOMENTS = (1.3, 3.1, 5.2)
 
 
 def watched(world):
-    """Run it. Also gives the journals' lengths at each moment, and None for their ends."""
-    cuts = [None]
+    """Run it. Also gives the arguments for `trails` to see it at rest, and at each moment."""
+    cuts = [{}]
+
+    def look():
+        cuts.append({"lengths": world.lengths(), "moment": world.agenda.now})
+
     for moment in MOMENTS:
-        world.scope.later(moment, lambda: cuts.append(world.lengths()))
+        world.scope.later(moment, look)
     world.run()
     return world, cuts
-
-
-def being_delivered(finding, at_rest):
-    """A look between a root's end and its delivery cannot tell that the client is still there."""
-    if finding.kind != "unread" or at_rest.tasks[finding.task].parent:
-        return False
-    settle, deliver = (at_rest.last(finding.task, kind) for kind in ("settle", "deliver"))
-    return deliver is not None and deliver.time - settle.time < READING_SECONDS
 
 
 @pytest.mark.parametrize("seeds", [200, pytest.param(4000, marks=pytest.mark.heavy)])
@@ -41,11 +36,9 @@ def test_fault_free_seeds_have_no_findings_under_way_or_at_rest(simulation, seed
         if not (world := simulation(seed)).fault_free:
             continue
         world, cuts = watched(world)
-        at_rest = {task: trail for trail in world.trails() for task in trail.tasks}
-        for trail in (trail for cut in cuts for trail in world.trails(lengths=cut)):
+        for trail in (trail for cut in cuts for trail in world.trails(**cut)):
             found = drift(trail)
-            findings = [it for it in found.findings if not being_delivered(it, at_rest[it.task])]
-            assert (seed, findings, found.not_seen) == (seed, [], [])
+            assert (seed, found.findings, found.not_seen) == (seed, [], [])
             states.update(task.state for task in trail.tasks.values())
     assert {"queued", "running", "succeeded", "failed", "cancelled", "refused"} <= set(states)
 
@@ -55,7 +48,7 @@ def test_fault_free_seeds_have_no_findings_under_way_or_at_rest(simulation, seed
 def test_every_task_has_a_why_whatever_went_wrong_and_whoever_is_away(simulation, seeds):
     for seed in range(seeds):
         world, cuts = watched(simulation(seed))
-        views = [{"lengths": cut} for cut in cuts] + [{"without": [*world.machines.values()][:1]}]
+        views = [*cuts, {"without": [*world.machines.values()][:1]}]
         for trail in (trail for view in views for trail in world.trails(**view)):
             links = [link for task in trail.tasks.values() for link in why(trail, task)]
             for cited in (*links, *drift(trail).findings):

@@ -64,6 +64,17 @@ def test_a_retry_overlaps_only_an_attempt_that_ran_for_long_enough(stage, second
     assert kinds(drift(trail).findings) == expected
 
 
+@pytest.mark.parametrize(("later", "expected"), [(0.01, []), (1, ["unread"]), (-600, ["unread"])])
+def test_a_client_gets_a_moment_to_take_its_result(stage, later, expected):
+    world, ash, _, _ = stage()
+    world.begin(ash, Client.delegate, (world.program([Work(1)]),))
+    world.wait(3)
+    undelivered = [record.kind for record in ash.disk.records].index("deliver")
+    ended = next(record.time for record in ash.disk.records if record.kind == "settle")
+    (trail,) = world.trails(lengths={ash.id: undelivered}, moment=ended - ash.wall_offset + later)
+    assert trail.graph.root.state == "succeeded" and kinds(drift(trail).findings) == expected
+
+
 def test_an_owner_that_is_restored_from_a_backup_leaves_an_orphan(stage):
     world, ash, _, _ = stage()
     backup = ash.disk.copy()

@@ -213,6 +213,7 @@ class Busy:
         self._story.commit()
         self._file.read(run, sink)
         self.reached, self.collected = self._file.reached, self._file.collected
+        self.read_at = self._file.read_at
         if self._afterwards:
             self._afterwards.pop(0)()
 
