@@ -34,9 +34,24 @@ RETRIED = {
 
 
 def deserves_retry(task: Owned, outcome: Outcome) -> bool:
+    return not task.stopping and _has_retry_for(task, outcome)
+
+
+def _has_retry_for(task: Owned, outcome: Outcome) -> bool:
     spec = task.definition.spec
-    allowed = len(task.tries) <= spec.retries and not task.stopping
-    return allowed and outcome.state in RETRIED[spec.retry_on]
+    return len(task.tries) <= spec.retries and outcome.state in RETRIED[spec.retry_on]
+
+
+def unless_stopped(task: Owned, outcome: Outcome, *, heard: bool) -> Outcome:
+    """A cancel or a deadline is the end of a task whose attempt it stopped, or did not replace."""
+    if not (stopping := task.stopping):
+        return outcome
+    if not heard or (outcome.state is State.LOST and _has_retry_for(task, outcome)):
+        reason = f"{stopping.reason}; {outcome.reason}"
+        return replace(stopping, reason=reason, stdout=outcome.stdout, stderr=outcome.stderr)
+    if outcome.state is State.CANCELLED:
+        return replace(outcome, state=stopping.state, reason=stopping.reason)
+    return outcome
 
 
 def unless_undone(task: Owned, outcome: Outcome, tasks: Table[Owned]) -> Outcome:

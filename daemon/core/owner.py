@@ -18,6 +18,7 @@ from byway.daemon.core.lifecycle import (
     lost_after,
     replays_in_place,
     unless_it_ran,
+    unless_stopped,
     unless_undone,
 )
 from byway.daemon.core.market import Market
@@ -355,10 +356,7 @@ class Owner:
             self.move(task, Phase.BACKING_OFF)
             self.review(definition.id)
             return
-        if (stopping := task.stopping) and not heard:
-            outcome = replace(stopping, reason=f"{stopping.reason}; {outcome.reason}")
-        elif stopping and outcome.state is State.CANCELLED:
-            outcome = replace(outcome, state=stopping.state, reason=stopping.reason)
+        outcome = unless_stopped(task, outcome, heard=heard)
         self.settle(task, unless_undone(task, outcome, self._tasks))
         if not heard:
             self._announce(task, outcome)

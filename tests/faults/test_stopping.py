@@ -4,7 +4,7 @@ import signal
 import time
 
 import pytest
-from faults.looking import ending, finish, states, tasks, whole, worker_of
+from faults.looking import attempts, ending, finish, states, tasks, whole, worker_of
 
 from byway.protocol.errors import EXIT_REFUSED, EXIT_TIMED_OUT
 from lab import wait_until
@@ -48,6 +48,22 @@ def test_cancel_leaves_no_process_after_a_worker_was_killed(lan, stage):
     hosts[0].byway("cancel", run)
     assert [task["state"] for task in whole(hosts[0], run)] == ["cancelled", "lost", "cancelled"]
     stage.cleared(*hosts)
+
+
+@pytest.mark.parametrize("state", ["cancelled", "timed_out"])
+def test_a_retryable_task_that_is_lost_while_it_is_stopped_ends_as_stopped(node, stage, state):
+    script = "trap 'mark told' TERM; echo begun; mark begun; while :; do sleep 0.1; done"
+    deadline = ["--deadline", "5s"] if state == "timed_out" else []
+    run = node.detach("--retries", 1, "--grace", "10m", *deadline, "--", "sh", "-c", script)
+    stage.reached("begun")
+    if state == "cancelled":
+        node.byway("cancel", "--no-wait", run)
+    stage.reached("told")
+    worker_of(node, script).kill()
+    [task] = whole(node, run)
+    assert task["state"] == state and "was killed" in task["reason"]
+    assert [ended for _, ended in attempts(node, run)] == ["lost"]
+    assert node.byway("logs", run).stdout == b"begun\n"
 
 
 def test_cancel_reaches_a_host_once_it_is_back_even_if_the_owner_has_gone(lan, stage):
