@@ -39,6 +39,23 @@ EXAMPLES: dict[str, list[str]] = {
     "byway mcp": ["byway mcp", "byway mcp --via ssh://ash"],
     "byway doctor": ["byway doctor"],
     "byway drain": ["byway drain --wait && reboot"],
+    "byway grow": [
+        "byway grow slurm --nodes 4 -- --partition=batch --time=2:00:00",
+        "byway grow list",
+        "byway grow release --all",
+    ],
+    "byway grow slurm": [
+        "byway grow slurm --nodes 4 --slots 16 --wait -- --partition=batch --time=2:00:00",
+        "byway grow slurm --auto --max-nodes 8 --gpus 1 --label gpu=a10 -- --constraint=a10",
+        "byway grow slurm --nodes 1 -- --output=byway-%j.log   # to see why a job fails",
+    ],
+    "byway grow ray": [
+        "byway grow ray --address http://head:8265 --nodes 2 --slots 8",
+        "byway grow ray --address http://head:8265 --auto --max-nodes 10 --idle 2m",
+    ],
+    "byway grow list": ["byway grow list", "byway grow list --all --json | jq '.nodes[].reason'"],
+    "byway grow release": ["byway grow release --all", "byway grow release slurm-3f2a9c41 --now"],
+    "byway grow stop": ["byway grow stop"],
     "byway undrain": ["byway undrain"],
     "byway gc": ["byway gc --dry-run", "byway gc --older-than 7d", "byway gc --keep-size 2G"],
     "byway relay": ["byway relay   # as `byway ps --via ssh://ash` runs it on ash"],

@@ -16,6 +16,7 @@ from byway.cli import (
     durable,
     failures,
     gc,
+    grow,
     journal,
     node,
     policy,
@@ -67,6 +68,7 @@ def build_parser() -> Parser:
         journal,
         gc,
         drain,
+        grow,
         via,
         completion,
     ):

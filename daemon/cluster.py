@@ -8,7 +8,15 @@ from byway.daemon.bells import Bells
 from byway.daemon.core.events import Arrived, PeerDown, PeerRevoked, PeerUp
 from byway.daemon.engine import Engine
 from byway.protocol.errors import BywayError, Malformed, Unreachable
-from byway.protocol.queries import Answer, Failure, Query
+from byway.protocol.queries import (
+    Answer,
+    Failure,
+    Query,
+    ReadBlob,
+    ReadBlobs,
+    ReadEnd,
+    ReadOutput,
+)
 from byway.protocol.tasks import Member
 from byway.protocol.traffic import Traffic
 
@@ -17,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MEMBERSHIP = "membership"  # The bell that rings when a peer comes up, or is revoked.
+_INHERITED = (ReadOutput, ReadEnd, ReadBlob, ReadBlobs)
 
 
 class Cluster:
@@ -75,7 +84,16 @@ class Cluster:
                 return await self.mesh.call_through_others(node, query)
         return await self._call(node, query)
 
+    def _answerer(self, node: str, query: Query) -> str:
+        """A sponsor answers for the output of a borrowed node that has left."""
+        if node in self.revocations and isinstance(query, _INHERITED):
+            member = self._engine.node.context.tables.members.open.get(node)
+            if member and member.sponsor:
+                return member.sponsor
+        return node
+
     async def _call(self, node: str, query: Query) -> Answer:
+        node = self._answerer(node, query)
         if node == self.me:
             return await self.reads(query)
         if not self.mesh or node not in self.alive:

@@ -26,6 +26,7 @@ from byway.daemon.sweep import Claims, sweep
 from byway.daemon.workspace import Workspaces
 from byway.files.config import Config
 from byway.files.home import Home, remove
+from byway.journal.copies import copied_activity, discard_copies
 from byway.journal.inventory import Inventory, Run
 from byway.journal.writer import CannotWrite, Journal
 from byway.protocol.codec import encode
@@ -100,14 +101,18 @@ class Collector:
         return await self._collect(rules, dry_run=order.dry_run)
 
     async def activities(self, runs: list[str]) -> Activities:
-        members = set(self._context.tables.members.open)
+        members = set(self._context.tables.members.open) - self._context.revoked
 
         def read() -> Activities:
             answer = Activities({})
             with closing(Inventory(self._home.journal)) as inventory:
                 for run in inventory.named(runs):
-                    idle, peers = max(0.0, time.time() - run.time), inventory.peers(run) & members
-                    answer.runs[run.id] = Activity(bool(run.open), run.position, idle, [*peers])
+                    latest, peers = run.time, inventory.peers(run)
+                    for node in inventory.copies(run.id):
+                        copied_at, its_peers = copied_activity(self._home, node, run.id)
+                        latest, peers = max(latest, copied_at), peers | its_peers | {node}
+                    idle, known = max(0.0, time.time() - latest), [*peers & members]
+                    answer.runs[run.id] = Activity(bool(run.open), run.position, idle, known)
             return answer
 
         return await run_sync(read)
@@ -128,6 +133,9 @@ class Collector:
                     await self._bury(inventory, choice)
                 await self._take_files(inventory, rules, choice.runs if dry_run else [], report)
                 await self._take_rows(inventory, choice.runs, report)
+                if not dry_run:
+                    revoked = set(self._context.revoked)
+                    report.freed += await run_sync(discard_copies, self._home, inventory, revoked)
             self._set_spare_aside()
         report.runs, report.kept_open = len(choice.runs), choice.kept_open
         report.kept_for = {self._context.name_of(peer): n for peer, n in choice.kept_for.items()}

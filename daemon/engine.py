@@ -77,6 +77,8 @@ class Engine:
         self._questions: dict[str, list[Answered]] = {}  # Each is answered, if only by a refusal.
         self._commit_seconds = 0.0
         self._recommit_at: float | None = None  # Set while the disk refuses.
+        self._halting = False
+        self._halted = trio.Event()
 
     def post(self, event: Event, *, hurry: bool = True) -> None:
         if hurry:
@@ -154,10 +156,19 @@ class Engine:
             with self._idling:
                 await self._arrived.wait()
             self._idling = trio.CancelScope()
+            if self._halting:
+                self._halted.set()
+                return
             await self.step(perform)
             if self._chores:
                 await self._chores.popleft()()
                 self._arrived.set()  # There may be more.
+
+    async def halt(self) -> None:
+        """Take no further step, ever. Returns when the journal is as it will stay."""
+        self._halting = True
+        self._arrived.set()
+        await self._halted.wait()
 
     async def step(self, perform: Callable[[Effect], None]) -> None:
         batch, self._inbox, self._arrived = self._inbox, [], trio.Event()

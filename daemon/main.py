@@ -25,6 +25,7 @@ from byway.daemon.core import events
 from byway.daemon.core.backlog import Backlog
 from byway.daemon.core.node import Node
 from byway.daemon.engine import RECOMMIT_SECONDS, Engine
+from byway.daemon.growth.branch import Branch, introduce
 from byway.daemon.guard import Guard
 from byway.daemon.lines import listen_at
 from byway.daemon.mirror import Mirror
@@ -108,6 +109,7 @@ class Daemon:
         self._new_epoch = not previous or restored
         me = Member(life.node, life.name, life.epoch, version=RELEASE)
         me.secrets = Secrets(home).names()
+        introduce(me, home)
         self._me = configured(me, home, config)
         self._supervisor = Supervisor()
         self._notifier = Notifier(config)
@@ -143,14 +145,12 @@ class Daemon:
                 )
                 collector = Collector(home, config, engine, cluster, workspaces, bells)
                 reconciler = Reconciler(home, engine, cluster, self._runner, transfers)
-                reads = Reads(
-                    home, self._reader, engine, outputs, transfers, broadcast, collector, reconciler
-                )
-                cluster.reads = reads.answer
                 settings = Settings(home, config, flags, engine, ordering)
-                office = Office(
-                    home, self._identity.cluster, engine, cluster, bells, settings, self._shut_down
-                )
+                branch = Branch(home, nursery, self._reader, engine, cluster, transfers, bells)
+                branch.take_lease(settings)
+                parts = (outputs, transfers, broadcast, collector, reconciler, branch)
+                cluster.reads = Reads(home, self._reader, engine, *parts).answer
+                office = Office(home, engine, cluster, bells, settings, branch, self._shut_down)
                 service = Service(
                     home,
                     config,
@@ -164,6 +164,7 @@ class Daemon:
                 )
                 await self._recover(nursery)
                 await self._join_mesh(nursery)
+                branch.start(self._leaving.cancel)
                 if config.metrics:
                     from byway.daemon.metrics import serve_metrics
 
@@ -183,12 +184,12 @@ class Daemon:
                 gc.freeze()  # What is loaded by now stays, so no collection need look at it.
                 gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
                 ready()
-                await self._obey(signals, settings)
+                await self._obey(signals, settings, branch)
                 await self._runner.disband()
                 nursery.cancel_scope.cancel()
         log.info("%s is down; its running tasks carry on", self._me.name)
 
-    async def _obey(self, signals: AsyncIterator[int], settings: Settings) -> None:
+    async def _obey(self, signals: AsyncIterator[int], settings: Settings, branch: Branch) -> None:
         """Until it is time to end. A hang-up from a terminal of ours is such a time."""
         on_terminal = os.isatty(2)
         self._supervisor.tell("READY=1", f"STATUS={self._me.name} is up")
@@ -200,6 +201,9 @@ class Daemon:
                 with suppress(BywayError):  # It is in the log.
                     await settings.reload()
                 self._supervisor.tell("READY=1")
+            if branch.lease:  # Its tasks cannot carry on without it, so it ends when they have.
+                branch.lease.evict("its job was stopped")
+                await trio.sleep_forever()
         self._supervisor.tell("STOPPING=1")
 
     def _shut_down(self) -> None:

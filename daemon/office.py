@@ -9,10 +9,12 @@ from byway.daemon.bells import ATTEMPT_ENDED, Bells
 from byway.daemon.cluster import MEMBERSHIP, Cluster
 from byway.daemon.core.placement import usable_models
 from byway.daemon.engine import Engine
+from byway.daemon.growth.branch import Branch
 from byway.daemon.server import Client
 from byway.daemon.settings import Settings
 from byway.files.home import Home
 from byway.protocol.errors import BywayError
+from byway.protocol.growth import Grow, GrowthRequest, ListLoans, Release
 from byway.protocol.operating import (
     Drain,
     Examine,
@@ -38,15 +40,15 @@ class Office:
     def __init__(
         self,
         home: Home,
-        cluster_id: str | None,
         engine: Engine,
         cluster: Cluster,
         bells: Bells,
         settings: Settings,
+        branch: Branch,
         shut_down: Callable[[], None],
     ) -> None:
         self._home = home
-        self._cluster_id = cluster_id
+        self._branch = branch
         self._engine = engine
         self._context = engine.node.context
         self._cluster = cluster
@@ -67,7 +69,8 @@ class Office:
         | Examine
         | Drain
         | Reload
-        | Shutdown,
+        | Shutdown
+        | GrowthRequest,
         caller: str | None,
     ) -> None:
         match request:
@@ -92,6 +95,8 @@ class Office:
                 await client.send(Done())
             case Drain():
                 await client.send(await self._drain(request, caller))
+            case Grow() | Release() | ListLoans():
+                await client.send(await self._branch.serve(request, caller))
             case Shutdown():
                 self._shut_down()
                 await client.send(Done())
@@ -179,7 +184,7 @@ class Office:
             version=me.version,
             pid=os.getpid(),
             home=self._home.path,
-            cluster=self._cluster_id,
+            cluster=mesh.identity.cluster if mesh else None,
             port=mesh.port if mesh else None,
             started=timestamp(self._engine.life.started),
             slots=me.slots,

@@ -61,7 +61,8 @@ class Outputs:
         self._bells = bells
 
     def _owned(self, task: str) -> Owned:
-        if (row := self._reader.row(Shelf.TASKS, task)) is None:
+        row = self._reader.row(Shelf.TASKS, task) or self._reader.row(Shelf.INHERITED, task)
+        if row is None:
             raise BywayError(
                 f"{self._context.me.name} has no record of task {short(task)}",
                 "`byway gc` may have taken it, or its journal was restored; see `gather`",

@@ -8,6 +8,7 @@ from byway.daemon.core.events import SecretsChanged
 from byway.daemon.core.reconciling import compare
 from byway.daemon.core.rows import Hosted, Tombstone
 from byway.daemon.engine import Engine
+from byway.daemon.growth.branch import Branch
 from byway.daemon.outputs import Outputs, decode_owned
 from byway.daemon.reconciler import Reconciler
 from byway.daemon.reports import list_gates, list_rules, report_hosted, report_owned
@@ -15,6 +16,7 @@ from byway.daemon.transfers import Transfers
 from byway.files.blobs import Blobs
 from byway.files.home import Home
 from byway.files.secrets import Secrets
+from byway.journal.copies import read_copy
 from byway.journal.reader import Reader
 from byway.protocol import queries, upkeep
 from byway.protocol.codec import Decoder, encode
@@ -46,6 +48,7 @@ class Reads:
         broadcast: Broadcast,
         collector: Collector,
         reconciler: Reconciler,
+        branch: Branch,
     ) -> None:
         self._home = home
         self._blobs = Blobs(home)
@@ -57,6 +60,7 @@ class Reads:
         self._broadcast = broadcast
         self._collector = collector
         self._reconciler = reconciler
+        self._branch = branch
         self._secrets = Secrets(home)
 
     async def answer(self, query: Query) -> Answer:
@@ -72,6 +76,8 @@ class Reads:
                 return self._find(query.prefix)
             case queries.ListTasks():
                 return self._list(query)
+            case queries.ReadRecords(of=str(node)):
+                return read_copy(self._home, node, query.run, query.after)
             case queries.ReadRecords():
                 return self._reader.page(query.run, query.after)
             case queries.ReadOutput():
@@ -112,6 +118,8 @@ class Reads:
                 return compare(self._context, query)
             case upkeep.Collect():
                 return await self._collector.collect(query)
+            case _:
+                return self._branch.answer(query)
 
     def _refuse_collected(self, run: str) -> None:
         if row := self._reader.row(Shelf.TOMBSTONES, run):
@@ -130,6 +138,7 @@ class Reads:
             *(_decode_task(row) for row in rows(Shelf.ROOTS)),
             *(_decode_hosted(row).definition for row in rows(Shelf.ATTEMPTS)),
             *(decode_owned(row).definition for row in rows(Shelf.TASKS)),
+            *(decode_owned(row).definition for row in rows(Shelf.INHERITED)),
         ]
         matches = [Match(task.id, task.run, task.owner) for task in tasks]
         for tombstone in map(_decode_tombstone, rows(Shelf.TOMBSTONES)):

@@ -18,6 +18,7 @@ from byway.files.home import Home, remove
 from byway.files.repair import discard_damage
 from byway.files.staging import Inflow
 from byway.files.trees import Corrupt, files_of, pages_of, read_blobs, verified
+from byway.journal.writer import CannotWrite
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.limits import CHUNK_BYTES, INLINE_BYTES_MAX
 from byway.protocol.parcels import parcels, unparcel
@@ -41,8 +42,8 @@ async def until_it_works(action: Callable[[*Arguments], Awaitable[T]], *argument
     while True:
         try:
             return await action(*arguments)
-        except (OSError, Unreachable) as error:
-            if isinstance(error, OSError) and not reported:
+        except (OSError, CannotWrite, Unreachable) as error:
+            if not (isinstance(error, Unreachable) or reported):
                 reported = True
                 log.warning("%s; trying until it works", error)
             await trio.sleep(RETRY_SECONDS)

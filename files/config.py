@@ -74,7 +74,7 @@ class Config(msgspec.Struct):
 def load_config(home: Home, flags: Mapping[str, object]) -> Config:
     """A flag replaces the file's value, except that labels are merged one by one."""
     saved = _settings(_read_file(home.config), f"{home.config}: ")
-    given = _settings(flags, "--")
+    given = read_flags(flags)
     labels = saved.get("labels", {}) | given.get("labels", {})
     if len(automatic_labels() | labels) > LABELS_MAX:
         raise BywayError(
@@ -82,6 +82,10 @@ def load_config(home: Home, flags: Mapping[str, object]) -> Config:
             "drop some",
         )
     return Config(**(saved | given | {"labels": labels}))
+
+
+def read_flags(flags: Mapping[str, object]) -> dict[str, Any]:
+    return _settings(flags, "--")
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -33,6 +33,9 @@ class Home:
         self.log = f"{self.path}/daemon.log"
         self.bin = f"{self.path}/bin"
         self.blobs = f"{self.path}/blobs"
+        self.borrowed = f"{self.path}/borrowed"
+        self.loans = f"{self.borrowed}/loans.json"
+        self.lease = f"{self.path}/lease.json"
         # A sandbox's BYWAY_HOME. It holds only a socket, which each new daemon makes anew.
         self.porch = f"{self.path}/porch"
         self.secrets = f"{self.path}/secrets"

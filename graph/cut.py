@@ -48,7 +48,35 @@ def read_cut(run: str, sources: list[Source], pile: Pile) -> list[Gap]:
         for node, read_at in source.read_at.items():
             pile.read_at[node] = max(read_at, pile.read_at.get(node, read_at))
     _add_those_with_causes(pile, tails)
+    cut_off = {node: cut for source in sources for node, cut in source.cut_off.items()}
+    closed = {node for node, cut in cut_off.items() if cut.closed} - pile.reached
+    whole = closed - _active_later(pile, closed)
+    pile.reached |= whole
+    pile.witnesses |= whole
+    pile.cut_off = {node: (cut.sponsor, cut.at) for node, cut in cut_off.items()}
     return gaps
+
+
+def _active_later(pile: Pile, nodes: set[str]) -> set[str]:
+    """Those of them that sent or were sent a message which their own records lack.
+
+    Only a message can stir a node that has nothing of a run open, so the rest have missed nothing.
+    """
+    active: set[str] = set()
+    sent: dict[str, str] = {}  # To these nodes, by the message's id.
+    received: set[str | None] = set()
+    for life in pile.lives.values() if nodes else ():
+        for record in pile.read(life):
+            twin = twin_of(record)
+            if life.node in nodes:
+                received.add(twin)
+            if record.peer not in nodes:
+                continue
+            if twin and not pile.holds(twin):
+                active.add(record.peer)
+            elif record.direction == "out" and record.kind not in ("ended", "supersede"):
+                sent[record.id] = record.peer
+    return active | {node for message, node in sent.items() if message not in received}
 
 
 def _add_those_with_causes(pile: Pile, pages: list[tuple[str, list[Record]]]) -> None:

@@ -69,7 +69,7 @@ def _add_contents(graph: Graph, home: Home, sources: Sequence[Source]) -> None:
     journals = [reader.path for reader in readers if isinstance(reader, Reader)]
     distant = [reader for reader in readers if not isinstance(reader, Reader)]
     earlier = [source.graph for source in sources if isinstance(source, GatheredFile)]
-    up = {node for source in sources if isinstance(source, Cluster) for node in source.reached}
+    up = next((source.holders() for source in sources if isinstance(source, Cluster)), {})
     with Connection(home) if up else nullcontext() as connection:
         add_contents(graph, Stores(journals, connection, up, distant), earlier)
 

@@ -25,6 +25,7 @@ from byway.graph.model import (
 from byway.graph.order import in_causal_order
 from byway.graph.pile import Pile
 from byway.graph.sources import Source
+from byway.protocol.readable import timestamp
 
 _encode_json = Encoder().encode
 # Nearly all records are of these kinds, and the tasks and attempts sum them up.
@@ -109,8 +110,15 @@ def _record_rows(
 
 
 def _gaps(pile: Pile, absentees: set[str], inferred: Counter[str]) -> Iterator[Gap]:
-    for name in sorted(pile.names[node] for node in absentees - pile.reached):
-        yield Gap("unreached", name, f"{name} took part in the run, and its journal was not read")
+    for name, node in sorted((pile.names[node], node) for node in absentees - pile.reached):
+        detail = f"{name} took part in the run, and its journal was not read"
+        if node in pile.cut_off:
+            sponsor, at = pile.cut_off[node]
+            detail = (
+                f"{name} was borrowed, and {pile.names[sponsor]}'s copy of its journal stops at "
+                f"{timestamp(at)[:19]}Z; what it did after that is not seen"
+            )
+        yield Gap("unreached", name, detail)
     for name in sorted(pile.names[node] for node in pile.reached - pile.witnesses):
         yield Gap("collected", name, f"`byway gc` has taken the run's records on {name}")
     for name, count in sorted((pile.names[n], inferred[n]) for n in pile.witnesses & set(inferred)):

@@ -50,6 +50,7 @@ class Pile:
         self.reached: set[str] = set()
         self.witnesses: set[str] = set()  # Those of them from which `gc` had taken nothing.
         self.read_at: dict[str, float] = {}
+        self.cut_off: dict[str, tuple[str, float]] = {}  # Whose copy was read, and until when.
         self.named_twins: dict[str, int] = {}  # For each life, the last that a receiver names.
         self._self_named: set[str] = set()
         self._latest_lives: dict[str, str] = {}

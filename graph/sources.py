@@ -5,17 +5,21 @@ A source that is read again goes on from where it stopped.
 
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from byway.client.calls import expect, on_every_node
+from byway.client.calls import call, expect, on_every_node
 from byway.client.connection import Connection, NoDaemon
 from byway.files.home import Home, user_name
 from byway.graph import schema
 from byway.graph.model import Graph, RecordRow
 from byway.graph.pile import split_id
+from byway.journal.copies import read_copy
 from byway.journal.reader import Reader
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError
@@ -36,22 +40,52 @@ _decode_causes = msgspec.json.Decoder(list[str]).decode
 Sink = Callable[[str, list[Record], dict[str, str]], None]
 
 
-class Source(Protocol):
-    reached: set[str]  # The nodes whose records it has given to the end.
-    collected: set[str]  # Those on which `gc` has taken the run.
-    read_at: dict[str, float]  # When each was last read.
+class CutOff(NamedTuple):
+    """A sponsor's copy of a borrowed node's journal, which the node did not get to hand over."""
 
+    sponsor: str
+    at: float
+    closed: bool  # By then the node had nothing of the run open.
+
+
+class Source(ABC):
+    def __init__(self) -> None:
+        self.reached: set[str] = set()  # The nodes whose records it has given to the end.
+        self.collected: set[str] = set()  # Those on which `gc` has taken the run.
+        self.read_at: dict[str, float] = {}  # When each was last read.
+        self.sponsors: dict[str, str] = {}  # Of the nodes for which it has read a copy.
+        self.cut_off: dict[str, CutOff] = {}
+        self._positions: dict[tuple[str, str], int] = {}
+
+    @abstractmethod
     def read(self, run: str, sink: Sink) -> None: ...
 
+    def _take(self, node: str, keeper: str, page: Page, sink: Sink) -> None:
+        """A page of a node's journal, which lies at `keeper`."""
+        sink(node, page.records, page.names)
+        self._positions[node, keeper] = page.position
+        self.read_at[node] = page.read_at
+        if page.collected:
+            self.collected.add(node)
 
-class JournalFile:
+    def _read_copy(self, node: str, sponsor: str, read: Callable[[int], Page], sink: Sink) -> None:
+        more = True
+        while more:
+            page = read(self._positions.get((node, sponsor), 0))
+            self._take(node, sponsor, page, sink)
+            more = page.more
+        self.sponsors[node] = sponsor
+        if page.ending == "whole":
+            self.reached.add(node)
+        else:
+            self.cut_off[node] = CutOff(sponsor, page.read_at, page.ending == "closed")
+
+
+class JournalFile(Source):
     def __init__(self, reader: "Reader | DistantReader") -> None:
-        self.reached: set[str] = set()
-        self.collected: set[str] = set()
-        self.read_at: dict[str, float] = {}
+        super().__init__()
         self.reader = reader
         self._node, _ = self.reader.identity()
-        self._position = 0
 
     def close(self) -> None:
         self.reader.close()
@@ -68,24 +102,24 @@ class JournalFile:
         return _decode_match(row).run if row else None
 
     def read(self, run: str, sink: Sink) -> None:
-        more = True
+        node, more = self._node, True
         while more:
-            page = self.reader.page(run, self._position)
-            sink(self._node, page.records, page.names)
-            self._position, more = page.position, page.more
-            self.read_at[self._node] = page.read_at
-            if page.collected:
-                self.collected = {self._node}
-        self.reached = {self._node}
+            page = self.reader.page(run, self._positions.get((node, node), 0))
+            self._take(node, node, page, sink)
+            more = page.more
+        self.reached.add(node)
+        if isinstance(self.reader, Reader):
+            home = Home(os.path.dirname(self.reader.path))
+            for borrowed in page.copies:
+                with suppress(BywayError):  # A journal that was taken out of its folder has none.
+                    self._read_copy(borrowed, node, partial(read_copy, home, borrowed, run), sink)
 
 
-class GatheredFile:
+class GatheredFile(Source):
     """Gives what its own sources gave. What was inferred from that is inferred afresh."""
 
     def __init__(self, path: str) -> None:
-        self.reached: set[str] = set()
-        self.collected: set[str] = set()
-        self.read_at: dict[str, float] = {}
+        super().__init__()
         self.graph = Graph.open(path)
         self._unread = True
         self.run = self.graph.run
@@ -149,18 +183,17 @@ def open_file(path: str) -> File:
     return JournalFile(Reader(path))
 
 
-class Cluster:
+class Cluster(Source):
     """All the nodes that the local daemon knows, asked at once."""
 
     def __init__(self, home: Home) -> None:
-        self.reached: set[str] = set()
-        self.collected: set[str] = set()
-        self.read_at: dict[str, float] = {}
+        super().__init__()
         self._home = home
-        self._positions: dict[str, int] = {}
         self._failed: set[str] = set()  # Not asked again: that would double the wait for them.
 
     def read(self, run: str, sink: Sink) -> None:
+        copies: dict[str, str] = {}
+
         def visit(connection: Connection, peer: PeerReport) -> bool:
             def ask(after: int) -> None:
                 connection.send_payload(encode(Ask(peer.id, ReadRecords(run, after))))
@@ -168,17 +201,14 @@ class Cluster:
             if peer.id in self._failed:
                 return False
             try:
-                ask(self._positions.get(peer.id, 0))
+                ask(self._positions.get((peer.id, peer.id), 0))
                 while True:
                     page = expect(connection, Page)
                     if page.more:
                         ask(page.position)  # The node reads that one while we take in this.
-                    sink(peer.id, page.records, page.names)
-                    self._positions[peer.id] = page.position
-                    self.read_at[peer.id] = page.read_at
-                    if page.collected:
-                        self.collected.add(peer.id)
+                    self._take(peer.id, peer.id, page, sink)
                     if not page.more:
+                        copies.update(dict.fromkeys(page.copies, peer.id))
                         return True
             except NoDaemon:
                 raise
@@ -189,3 +219,19 @@ class Cluster:
         sink("", [], {peer.id: peer.name for peer, _ in answers})
         self.reached = {peer.id for peer, whole in answers if whole}
         self._failed.update(peer.id for peer, whole in answers if not whole)
+        for node in sorted(copies.keys() - self.reached):
+            try:
+                self._read_copy(
+                    node, copies[node], partial(self._page, copies[node], run, node), sink
+                )
+            except NoDaemon:
+                raise
+            except BywayError:
+                continue
+
+    def _page(self, sponsor: str, run: str, node: str, after: int) -> Page:
+        return call(self._home, Ask(sponsor, ReadRecords(run, after, of=node)), Page)
+
+    def holders(self) -> dict[str, str]:
+        """For each node that was read, the one to ask for its blobs."""
+        return {node: node for node in self.reached} | self.sponsors

@@ -1,7 +1,7 @@
 """Where a gathering finds blobs: in nodes' folders, here or over ssh, and on nodes that are up."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from byway.client.calls import exchange
@@ -32,14 +32,14 @@ class Stores:
         self,
         journals: Sequence[str],
         connection: Connection | None,
-        nodes: Collection[str],
+        nodes: Mapping[str, str],
         distant: Sequence[Folder] = (),
     ) -> None:
-        """`nodes` are those that may be asked through the connection."""
+        """`nodes` gives, for a node's blobs, the one to ask through the connection."""
         near = [Blobs(Home(os.path.dirname(os.path.abspath(path)))) for path in journals]
         self._folders: list[Folder] = [*near, *distant]
         self._connection = connection
-        self._nodes = set(nodes)
+        self._nodes = dict(nodes)
 
     def read(self, data: Data, offset: int, holders: Iterable[str]) -> bytes:
         """Up to a chunk."""
@@ -66,9 +66,9 @@ class Stores:
         for node in holders:
             if self._connection and node in self._nodes:
                 try:
-                    return exchange(self._connection, Ask(node, query), Chunk).content
+                    return exchange(self._connection, Ask(self._nodes[node], query), Chunk).content
                 except Unreachable:
-                    self._nodes.remove(node)  # Or each blob would wait for it again.
+                    del self._nodes[node]  # Or each blob would wait for it again.
                 except BywayError:
                     continue
         return None

@@ -51,13 +51,14 @@ class Succession:
         while self._exists(successor := resumed_id(run)):
             self._earlier.append(run)
             run = successor
-        self.latest = self._gather(run)
+        self.latest = merge(run, [cluster := Cluster(home)])
         if self.latest.empty:
             raise UnknownId(text, [node.name for node in self.latest.nodes if not node.reached])
         self.root = _root_of(self.latest)
         self._here = call(home, Peers(), Roster).peers[0].id
         # Whoever has just answered is alive, whatever the heartbeats have had time to show.
-        self._alive = {node.id for node in self.latest.nodes if node.reached}
+        self._holders = cluster.holders()
+        self._alive = set(self._holders.values())
 
     def _gather(self, run: str) -> Graph:
         return merge(run, [Cluster(self._home)])
@@ -114,7 +115,7 @@ class Succession:
         missing = set()
         with Connection(self._home) as connection:
             for need in plan.needs:
-                alive = [node for node in need.holders if node in self._alive]
+                alive = [self._holders[node] for node in need.holders if node in self._holders]
                 if not _pull(connection, owner, replace(need, holders=alive)):
                     missing.add(need.data.blob)
         return plan.without(missing)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from byway.journal.reader import Reader
+from byway.journal.reader import OPEN_RUNS, Reader
 from byway.protocol.codec import Decoder
 from byway.protocol.tasks import Data
 
@@ -12,7 +12,6 @@ YOUNG_RUNS_ENOUGH = 256  # In a row, to show that the later ones are young too.
 ROW_OVERHEAD_BYTES = 150  # About what a row's other columns and its indexes take.
 SLACK_BYTES_MAX = 1 << 20  # Of free pages, which are left for new rows to use.
 
-OPEN_RUNS = "SELECT DISTINCT run FROM state INDEXED BY state_open WHERE open AND run IS NOT NULL"
 # Of a row of `runs`:
 LATEST_POSITION = "(SELECT coalesce(max(position), 0) FROM records WHERE run = number)"
 _BEGAN = "(SELECT time FROM records WHERE run = number ORDER BY position LIMIT 1)"
@@ -85,6 +84,10 @@ class Inventory(Reader):
         """Those that took part. An end is announced to everyone, so hearing of it is not that."""
         rows = "records WHERE run = ? AND peer NOT NULL AND (kind, direction) != ('ended', 'out')"
         return {peer for (peer,) in self._paged("position", "peer", rows, run.number)}
+
+    def copied_nodes(self) -> set[str]:
+        sql = "SELECT DISTINCT body FROM state WHERE shelf = 'copies'"
+        return {node.decode() for (node,) in self._select(sql)}
 
     def began(self, run: Run) -> bool:
         """Whether it is more than a request that was refused, whose key is still free."""

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +16,7 @@ from byway.protocol.queries import Page
 from byway.protocol.records import Record, Shelf
 from byway.protocol.tasks import Member
 
+OPEN_RUNS = "SELECT DISTINCT run FROM state INDEXED BY state_open WHERE open AND run IS NOT NULL"
 _RECORD_OVERHEAD_BYTES = 200
 _SELECT_RECORDS = """
     SELECT position, life, sequence, runs.id, task, attempt, kind, direction, peer, causes, time,
@@ -74,9 +75,12 @@ class Reader:
             return node, name
         raise Damaged(self.path, "it names no node")
 
-    def names(self) -> dict[str, str]:
+    def names(self, records: Sequence[Record] = ()) -> dict[str, str]:
+        """Borrowed nodes come and go in numbers, so only those that these records name count."""
+        peers = {record.peer for record in records}
         members = (_decode_member(body) for _, body in self.open_rows(Shelf.MEMBERS))
-        return dict([*((member.id, member.name) for member in members), self.identity()])
+        named = (member for member in members if not member.sponsor or member.id in peers)
+        return dict([*((member.id, member.name) for member in named), self.identity()])
 
     def runs(self, prefix: str, count_max: int = 8) -> list[str]:
         """Those that have been collected too."""
@@ -101,10 +105,19 @@ class Reader:
             room -= len(record.body) + _RECORD_OVERHEAD_BYTES
             if room <= 0:
                 break
-        collected = run is not None and self.row(Shelf.TOMBSTONES, run) is not None
-        return Page(
-            records, after, more=room <= 0, names=self.names(), collected=collected, read_at=read_at
-        )
+        page = Page(records, after, more=room <= 0, names=self.names(records), read_at=read_at)
+        if run is not None:
+            page.collected = self.row(Shelf.TOMBSTONES, run) is not None
+            page.copies = self.copies(run)
+        return page
+
+    def copies(self, run: str) -> list[str]:
+        """The borrowed nodes of whose journals this node's folder has copies with that run."""
+        return [node.decode() for node in self.rows_starting(Shelf.COPIES, f"{run}/", -1)]
+
+    def open_runs(self) -> list[str]:
+        sql = f"SELECT id FROM runs WHERE number IN ({OPEN_RUNS}) AND id IS NOT NULL"
+        return [run for (run,) in self._select(sql)]
 
     def row(self, shelf: Shelf, key: str) -> bytes | None:
         try:

@@ -11,7 +11,8 @@ from itertools import chain
 
 import msgspec
 
-from byway.journal.inventory import LATEST_POSITION, OPEN_RUNS, Run
+from byway.journal.inventory import LATEST_POSITION, Run
+from byway.journal.reader import OPEN_RUNS
 from byway.journal.schema import Damaged, migrate
 from byway.protocol.errors import BywayError
 from byway.protocol.records import Record, Row

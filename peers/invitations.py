@@ -18,7 +18,7 @@ from byway.files.home import Home, write_durably
 from byway.peers.certificates import certify_node, check_name, fingerprint, key_id
 from byway.peers.identity import load_authority, load_identity
 from byway.peers.revocations import read_revocations
-from byway.peers.tokens import SECRET_BYTES, Token, format_token
+from byway.peers.tokens import SECRET_BYTES, Token, format_token, parse_token
 from byway.peers.wire import ADDRESSES_MAX, NODES_MAX
 from byway.protocol.codec import Plain
 from byway.protocol.errors import BywayError
@@ -80,6 +80,33 @@ def void_invitations(home: Home) -> None:
             _write(home, book)
 
 
+def key_of_token(token: str) -> str:
+    """What the book knows it by."""
+    return _hash(parse_token(token).secret)
+
+
+def admitted(home: Home) -> dict[str, str]:
+    """By the key of each invitation that has been used, the first node that did."""
+    return {key: each.used_by[0] for key, each in _read(home).invitations.items() if each.used_by}
+
+
+def withdraw(home: Home, key: str) -> str:
+    """Leave it no use. Gives the first node that it admitted, if any."""
+    with _lock:
+        book = _read(home)
+        if not (invitation := book.invitations.get(key)):
+            return ""
+        invitation.uses = 0
+        _write(home, book)
+    return invitation.used_by[0] if invitation.used_by else ""
+
+
+def check_open(home: Home, secret: bytes) -> None:
+    invitation = _read(home).invitations.get(_hash(secret))
+    if not (invitation and invitation.is_open(time.time())):
+        raise BywayError("it has no open invitation")
+
+
 def names_given(home: Home) -> dict[str, str]:
     """By node id."""
     return _read(home).names
@@ -117,6 +144,8 @@ def redeem(
 def _check_usable(invitation: _Invitation, node: str) -> None:
     if invitation.void:
         raise BywayError("the token is void: its node was restored from a backup", _ASK_AGAIN)
+    if not invitation.uses:
+        raise BywayError("the token was for a job that has been given up", _ASK_AGAIN)
     # A node whose reply was lost comes again with the same key.
     if node not in invitation.used_by and len(invitation.used_by) >= invitation.uses:
         times = "once" if invitation.uses == 1 else f"{invitation.uses} times"

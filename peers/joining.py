@@ -18,7 +18,7 @@ from byway.peers import certificates
 from byway.peers.certificates import fingerprint, key_id, key_of, parse_certificate
 from byway.peers.channel import Channel, newcomer_context
 from byway.peers.identity import Identity, Membership, enrol, newcomer
-from byway.peers.invitations import redeem
+from byway.peers.invitations import check_open, redeem
 from byway.peers.roster import remember_inviter
 from byway.peers.tcp import connect
 from byway.peers.tokens import Token, parse_token
@@ -27,8 +27,10 @@ from byway.peers.wire import (
     Application,
     Credentials,
     Decision,
+    Wish,
     check_protocol,
     decode_opening,
+    is_numeric,
 )
 from byway.protocol.codec import Decoder, encode
 from byway.protocol.errors import BywayError, Malformed, Unreachable
@@ -43,6 +45,7 @@ log = logging.getLogger(__name__)
 
 _decode_credentials = Decoder[Credentials](Credentials)
 _decode_application = Decoder[Application](Application)
+_decode_wish = Decoder[Wish](Wish)
 _decode_decision = Decoder[Decision](Decision)
 
 
@@ -66,21 +69,30 @@ async def join(home: Home, text: str, name: str | None = None) -> Identity:
             raise Malformed("the inviting node sent another node's certificate")
         # Where multicast is dropped, this is how the newcomer finds the cluster. The address
         # that answered first may be a link-local one that it will not always have a way to.
-        addresses = list(dict.fromkeys([address, *token.addresses]))
+        addresses = [
+            each for each in dict.fromkeys([address, *token.addresses]) if is_numeric(each)
+        ]
         remember_inviter(home, token.cluster.hex(), inviter, addresses)
         return enrol(home, Membership(certificate, authority))
 
 
 async def receive_newcomer(
     channel: Channel, home: Home, identity: Identity, known: Mapping[str, str]
-) -> None:
-    """All that a connection without a certificate can do. A refusal is sent, and then raised."""
+) -> bool:
+    """All that a connection without a certificate can do. A refusal is sent, and then raised.
+
+    True if it is to be sent the bundle.
+    """
     assert identity.membership
     authority = identity.membership.authority.public_bytes(Encoding.DER)
     await channel.send(
         Credentials(authority, protocol=PROTOCOL, oldest=PROTOCOL_OLDEST, release=RELEASE)
     )
-    application = _decode_application(await channel.receive())
+    payload = await channel.receive()
+    if secret := _decode_wish(payload).bundle:
+        await trio.to_thread.run_sync(check_open, home, secret)
+        return True
+    application = _decode_application(payload)
     secret, name = application.secret, application.name
     key = Ed25519PublicKey.from_public_bytes(application.key)
     if not certificates.signed_by(key, application.signature, _claim(secret, name)):
@@ -92,6 +104,7 @@ async def receive_newcomer(
         raise
     log.info("%s (%s) joined the cluster", name, key_id(key))
     await channel.send(Admission(certificate.public_bytes(Encoding.DER)))
+    return False
 
 
 def _claim(secret: bytes, name: str) -> bytes:
@@ -120,7 +133,7 @@ async def _reach_inviter(token: Token) -> _Reached:
     causes = "; ".join(f"{address}: {failures[address]}" for address in token.addresses)
     hints = [error.hint for error in failures.values() if error.hint]
     hints.append("check that its daemon is running, and that no firewall blocks that port")
-    raise BywayError(f"cannot reach the node that made the token ({causes})", hints[0])
+    raise Unreachable(f"cannot reach the node that made the token ({causes})", hints[0])
 
 
 async def _reach(address: str, token: Token) -> _Reached:

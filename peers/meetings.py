@@ -11,6 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from byway.files.home import Home
+from byway.peers.bundle import Bundle
 from byway.peers.channel import Channel, member_context
 from byway.peers.complaints import Complaints
 from byway.peers.handshake import HANDSHAKE_SECONDS_MAX, Mismatch, Remote, exchange_hellos
@@ -21,6 +22,8 @@ from byway.peers.revocations import Revocations
 from byway.peers.wire import Hello
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.operating import Revocation
+
+BUNDLE_SECONDS_MAX = 900.0
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,7 @@ class Meetings:
         self._revocations = revocations
         self._complaints = complaints
         self._hosts = hosts
+        self._bundle = Bundle(home)
         self._as_server = member_context(home, server=True)
         self._as_client = member_context(home, server=False)
 
@@ -73,7 +77,9 @@ class Meetings:
             with trio.move_on_after(HANDSHAKE_SECONDS_MAX) as limit:
                 shown = await channel.secure()
                 if shown is None:
-                    await receive_newcomer(channel, self._home, identity, hosts.names())
+                    if await receive_newcomer(channel, self._home, identity, hosts.names()):
+                        limit.deadline += BUNDLE_SECONDS_MAX
+                        await self._bundle.send(channel)
                     return ""
                 # A member of a large cluster may be shaking many hands, and to give up adds one.
                 limit.deadline += hosts.stretch() - 1

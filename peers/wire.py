@@ -2,9 +2,11 @@
 
 A member and a member: each sends a Hello, the one with the lower id sends a Choice, and then
 either sends any LinkFrame. A newcomer and a member: Credentials, an Application, and a Decision.
+A newcomer may send a Wish instead, and gets the bundle.
 A probe and a member: each sends a Hello, and the member an Echo.
 """
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -24,6 +26,10 @@ NODES_MAX = 1024  # Beyond this, the nodes that have been gone longest are forgo
 _ADDRESS = r"^([0-9]{1,3}(\.[0-9]{1,3}){3}|\[[0-9a-f:.]{2,45}\]):[0-9]{1,5}\Z"
 Address = Annotated[str, Meta(pattern=_ADDRESS)]
 Addresses = Annotated[list[Address], Meta(max_length=ADDRESSES_MAX)]
+
+
+def is_numeric(address: str) -> bool:
+    return bool(re.match(_ADDRESS, address))
 
 
 class Opening(Plain, kw_only=True):
@@ -110,6 +116,12 @@ LinkFrame = (
 
 class Credentials(Opening):
     authority: bytes  # Its certificate, in DER.
+
+
+class Wish(Plain):
+    """In place of an Application, from a machine that has no Byway to apply with."""
+
+    bundle: bytes = b""  # The secret of an open invitation, which this does not spend.
 
 
 class Application(Plain):

@@ -42,6 +42,7 @@ CHECKPOINTS_MAX = 1000  # Of one task or folder.
 UNDOS_SPARE = 1000  # Past that, `undo` may still make this many.
 WHY_CHARS_MAX = 4096
 
+POOLS_MAX = 16  # Kinds of machine that one node borrows at once.
 MODELS_MAX = 64  # On one node.
 SCHEMA_BYTES_MAX = 256 << 10
 TOOL_NAMES = (

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from byway.protocol.agents import Usage
 from byway.protocol.codec import Plain, Tagged
+from byway.protocol.growth import Demand, GrowthQuery, Reliance, Settled, Tail
 from byway.protocol.limits import SECRET_BYTES_MAX
 from byway.protocol.policy import RULES_MAX, Rule
 from byway.protocol.records import Record
@@ -111,6 +112,7 @@ class ReadRecords(Tagged):
 
     run: Id
     after: Count = 0  # The `position` of the previous page.
+    of: Id | None = None  # Not your own, but from your copy of this borrowed node's journal.
 
 
 class Page(Tagged):
@@ -120,6 +122,9 @@ class Page(Tagged):
     names: dict[str, str]  # Of every node that the answering one knows, itself included, by id.
     collected: bool = False  # `gc` has taken records of this run.
     read_at: float = 0.0  # By the wall clock of whoever opened the journal.
+    copies: list[Id] = []  # Borrowed nodes of whose journals this one has copies with the run.
+    # Of a copy: the node handed it over as it left, or else had the run `open` or `closed`.
+    ending: Literal["whole", "closed", "open"] = "whole"
 
 
 class Cursor(Struct, frozen=True, omit_defaults=True):
@@ -339,6 +344,7 @@ Query = (
     | Reconcile
     | Compare
     | Collect
+    | GrowthQuery
 )
 Answer = (
     Failure
@@ -358,4 +364,8 @@ Answer = (
     | Activities
     | Comparison
     | Collection
+    | Tail
+    | Settled
+    | Reliance
+    | Demand
 )

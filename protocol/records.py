@@ -162,6 +162,9 @@ class Shelf(enum.StrEnum):
     LEDGERS = "ledgers"
     HOLDS = "holds"
     TOMBSTONES = "tombstones"
+    # These two are a sponsor's, and the core never reads them:
+    COPIES = "copies"  # By run and node: the copy of that node's journal has some of the run.
+    INHERITED = "inherited"  # The rows of the tasks that borrowed nodes have settled.
 
 
 class Row(msgspec.Struct, gc=False):

@@ -5,6 +5,7 @@
 
 from byway.protocol.agents import Claim, Usage
 from byway.protocol.codec import Plain, Tagged
+from byway.protocol.growth import GrowthRequest, Loans
 from byway.protocol.messages import Allow, Heard, Noted, Recall
 from byway.protocol.operating import (
     Drain,
@@ -277,6 +278,7 @@ ClientRequest = (
     | Examine
     | Drain
     | Shutdown
+    | GrowthRequest
 )
 Reply = (
     Answer
@@ -297,4 +299,5 @@ Reply = (
     | Findings
     | Roster
     | NodeReport
+    | Loans
 )

@@ -291,3 +291,7 @@ class Member(Plain):
     secrets: SecretNames = []
     drained: bool = False
     models: Annotated[list[Served], Meta(max_length=limits.MODELS_MAX)] = []
+    sponsor: Text = ""  # For a borrowed node: the one that keeps a copy of its journal.
+    lasts: float | None = None  # For how long it could run tasks when it learnt its time limit.
+    # What the nodes that it is borrowing will be like. A task may queue for one of them.
+    prospects: Annotated[list["Member"], Meta(max_length=limits.POOLS_MAX)] = []

@@ -37,6 +37,7 @@ class Load(Tagged):
     lent: dict[str, list[int]] = {}  # By run: for each lent device, its deepest holder's depth.
     only_below: dict[str, int] | None = None  # If drained: by run, the depth that waits there.
     ahead: dict[str, Count] = {}  # By kind of brief work: Offers that may come with no slot free.
+    lasts: int | None = None  # If borrowed: the seconds for which it can still run a task.
 
 
 class Profile(Tagged):

@@ -31,6 +31,10 @@ class Context:
         self.awake_since = now  # When this node started, or woke from suspend.
         self.settled = Counter[str]()  # Tasks in this life, by their final state.
         self.revoked: set[str] = set()  # Peers that are gone for good. Their rows keep their names.
+        # If borrowed, it starts nothing with a time-out until it has been told its time limit.
+        self.stop_at = now if me.sponsor else None
+        self.evicted = False
+        self.served = Counter[str]()  # Attempts in this life, by their owner.
         self._life = life
         self._sequence = 0
         self._records: list[Record] = []

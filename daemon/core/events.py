@@ -148,6 +148,24 @@ class Reconfigured(Struct):
     policy: Policy
 
 
+class Expecting(Struct):
+    """What the nodes that this one is borrowing will be like."""
+
+    prospects: list[Member]
+
+
+class Leased(Struct):
+    """This node is borrowed, and must stop its tasks then."""
+
+    stop_at: float | None
+
+
+class Evicted(Struct):
+    """This node is about to vanish, so all that is open on it is lost."""
+
+    reason: str
+
+
 Event = (
     Arrived
     | PeerUp
@@ -168,6 +186,9 @@ Event = (
     | Delivered
     | Found
     | Disk
+    | Expecting
+    | Leased
+    | Evicted
 )
 
 

@@ -11,7 +11,7 @@ from byway.daemon.core.endings import Endings, ended_as
 from byway.daemon.core.events import Exited, Overdue, Retire, Signal, Start
 from byway.daemon.core.lineup import Lineup
 from byway.daemon.core.market import Market
-from byway.daemon.core.placement import SLOTS, Need, lacks, suits
+from byway.daemon.core.placement import SLOTS, Need, lacks, outlasts, suits
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Hosted
 from byway.daemon.core.slots import lane_of
@@ -50,7 +50,9 @@ class Executor:
         context, task = self._context, offer.definition
         if offer.root:
             context.tables.roots.put(task.run, offer.root)
-        self._market.repeat(owner)
+        # An owner too old to read `Load.lasts` would offer it again at once.
+        if not self._outlasted_by(owner, task):
+            self._market.repeat(owner)
         # Only an owner that was restored from a backup offers an attempt for a second time.
         earlier = self._attempts.get(attempt_id(task.id, offer.attempt))
         if earlier:
@@ -128,11 +130,16 @@ class Executor:
             return "it is too late to start"
         return "" if suits(self._context.me, Need.of(task.spec)) else "the node no longer suits it"
 
+    def _outlasted_by(self, owner: str, task: Task) -> bool:
+        limited = self._context.stop_at is not None
+        return limited and outlasts(Need.of(task.spec), self._market.own_load(owner))
+
     def _lacking(self, owner: str, task: Task) -> str:
         return lacks(self._market.own_load(owner), lane_of(task), Need.of(task.spec))
 
     def _start(self, attempt: Hosted, *, recovered: bool = False, after: str = "") -> None:
         task, key = attempt.definition, attempt.id
+        self._context.served[task.owner] += 1
         if not attempt.lined_up:
             self._market.slots.take(key, task, attempt.gpus)
         self._endings.watch(task, self.review, key)
@@ -163,6 +170,10 @@ class Executor:
         for attempt in self._attempts.open.values():
             if attempt.definition.owner == peer:
                 self._stop(attempt, Outcome(State.LOST, reason=reason))
+
+    def stop_all(self, outcome: Outcome) -> None:
+        for attempt in self._attempts.open.values():
+            self._stop(attempt, outcome)
 
     def on_overdue(self, event: Overdue) -> None:
         if attempt := self._attempts.open.get(event.attempt):

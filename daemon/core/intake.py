@@ -9,7 +9,7 @@ from byway.daemon.core.context import Context
 from byway.daemon.core.endings import Endings
 from byway.daemon.core.gates import Gates
 from byway.daemon.core.owner import Owner
-from byway.daemon.core.placement import Need, impossible
+from byway.daemon.core.placement import hopeless
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Asker, Owned, Phase
 from byway.protocol.ids import short, task_digest
@@ -85,7 +85,7 @@ class Intake:
             hint = "while a task is being stopped, only `--undoes` children may start"
             return _refused(fate.outcome.reason, hint)
         # A refused child is kept, so that a replay meets the same refusal. A root's key stays free.
-        return None if task.depth else impossible(Need.of(task.spec), self._context.members())
+        return None if task.depth else hopeless(task.spec, self._context.members())
 
     def create(
         self,
@@ -143,7 +143,7 @@ class Intake:
                 f"it would be level {task.depth + 1} of its run, which is past --max-depth",
                 "raise --max-depth on the task that set it, or on the root",
             )
-        return impossible(Need.of(task.spec), self._context.members())
+        return hopeless(task.spec, self._context.members())
 
     def _pay(self, task: Owned) -> None:
         """Count the task against each limit above it, from the innermost out, then queue it."""

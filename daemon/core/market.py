@@ -72,11 +72,15 @@ class Market:
         self._changed(event.nonce)
 
     def _changed(self, nonce: str) -> None:
+        self.announce()
+        self._context.emit(Respond(nonce, None, needs_commit=False))
+
+    def announce(self) -> None:
+        """This node is not what it was."""
         self._suitable.clear()
         for peer in self._context.alive:
             self.introduce(peer)
             self.update(peer)
-        self._context.emit(Respond(nonce, None, needs_commit=False))
 
     def introduce(self, peer: str) -> None:
         if peer in self._context.alive:
@@ -102,9 +106,11 @@ class Market:
             self.heard[node] = replace(load, share=share, ahead=ahead)
 
     def own_load(self, owner: str) -> Load:
-        if self._context.disk != "ok":
+        if self._context.disk != "ok" or self._context.evicted:
             return NO_ROOM
         load = self.slots.load_for(owner, drained=self._context.me.drained)
+        if (left := self._context.remainder(self._context.stop_at)) is not None:
+            load.lasts = max(0, int(left))
         if self.lines_up_for(owner):
             load.ahead = self.convoys.room_for(owner, load.free)
         return load
@@ -113,7 +119,7 @@ class Market:
         """A convoy keeps its slot, so it must run out when another owner's turn has come."""
         context = self._context
         return context.disk == "ok" and not (
-            context.me.drained or self.slots.wanted_by_others(owner)
+            context.me.drained or context.evicted or self.slots.wanted_by_others(owner)
         )
 
     def next_placement(self) -> tuple[str, str] | None:
@@ -160,6 +166,10 @@ class Market:
         need, lane, loads = Need.of(task.spec), lane_of(task), self._loads()
         nodes = self.reputation.trusted(lane, self._nodes_for(need))
         lacking = dict.fromkeys(lacks(loads[node], lane, need) or SLOTS for node in nodes)
+        for sponsor in self._context.members():
+            for prospect in sponsor.prospects if not need.on else ():
+                if suits(prospect, need):
+                    lacking[f"{prospect.name} from `byway grow` on {sponsor.name}"] = None
         return ", or ".join(lacking) or "a node that suits it to come back"
 
     def _loads(self) -> dict[str, Load]:

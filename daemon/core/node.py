@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from byway.daemon.core import events
 from byway.daemon.core.batches import Batches
+from byway.daemon.core.borrowing import Borrowing
 from byway.daemon.core.budgets import Budgets
 from byway.daemon.core.bus import Bus
 from byway.daemon.core.cells import Cells
@@ -70,6 +71,7 @@ class Node:
         batches = Batches(context, post, endings, market, owner, intake)
         scopes = Scopes(context, post, endings, owner)
         owner.on_batch_change, owner.review_scope = batches.on_change, scopes.review
+        self._borrowing = borrowing = Borrowing(context, market, owner, executor)
         self._ticks = 0
         self._on_message: dict[type, Callable[[str, Any], None]] = {
             messages.Submit: intake.on_submit,
@@ -114,6 +116,9 @@ class Node:
             events.Collected: owner.on_collected,
             events.Found: Reconciling(context, owner, executor).on_found,
             events.Disk: self._on_disk,
+            events.Expecting: borrowing.on_expecting,
+            events.Leased: borrowing.on_leased,
+            events.Evicted: borrowing.on_evicted,
         }
         owner.recover()
         if restored:
@@ -181,7 +186,10 @@ class Node:
             case Load():
                 self.market.on_load(peer, traffic)
             case Profile():
+                known = self.context.alive.get(peer)
                 self.market.on_profile(peer, traffic.member)
+                if known:
+                    self._borrowing.on_prospects_changed(known.prospects, traffic.member.prospects)
             case Asking():
                 self._endings.on_asking(peer, traffic)
             case Halt():
@@ -197,6 +205,8 @@ class Node:
         context.silent_since.pop(peer, None)
         if known and known.epoch != member.epoch:
             self._write_off(peer, "was restored from a backup")
+        if known:
+            self._borrowing.on_prospects_changed(known.prospects, member.prospects)
         self._post.resend(peer)
         self._endings.ask(peer)
         self.market.on_link_change(peer)

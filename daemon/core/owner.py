@@ -4,7 +4,7 @@ Every handler changes the row and ends in `review`, which does whatever has fall
 task's one alarm. So a restart needs only to review each open row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ from byway.daemon.core.lifecycle import (
     unless_undone,
 )
 from byway.daemon.core.market import Market
-from byway.daemon.core.placement import Need, impossible, suits
+from byway.daemon.core.placement import Need, hopeless, suits
 from byway.daemon.core.post import Post
 from byway.daemon.core.rows import Asker, Gate, Owned, Phase, Try
 from byway.protocol.messages import (
@@ -36,7 +36,7 @@ from byway.protocol.messages import (
     Supersede,
 )
 from byway.protocol.records import Abandon, Settle
-from byway.protocol.tasks import Outcome, State, Task
+from byway.protocol.tasks import Member, Outcome, State, Task
 from byway.protocol.text import format_duration
 
 STOP_PATIENCE_SECONDS = 30.0  # After the grace period, for a live executor to confirm a stop.
@@ -68,6 +68,8 @@ class Owner:
     def void(self, outcome: Outcome) -> None:
         """Settle everything that is open, since any of it may have run."""
         for task in list(self._tasks.open.values()):
+            if task.outcome:
+                continue  # With one before it.
             task.stopping = outcome
             self._endings.announce(ended_as(task.definition, outcome), task.last)
             if task.current:
@@ -234,16 +236,17 @@ class Owner:
             task.tries[-1].envelope = 0  # The numbering starts again.
             self.abandon(task, f"{self._context.name_of(peer)} {fate}")
 
-    def refuse_stranded(self, tasks: list[Owned]) -> None:
-        """Settle those that are queued for a revoked node, since no other would suit."""
+    def refuse_stranded(self, tasks: list[Owned], prospects: Sequence[Member] = ()) -> None:
+        """Settle those that are queued only for revoked nodes, or for these that will not come."""
         context = self._context
-        for task in tasks:
-            if context.revoked and task.phase is Phase.QUEUED:
-                need = Need.of(task.definition.spec)
+        for task in tasks if context.revoked or prospects else ():
+            spec = task.definition.spec
+            if task.phase is Phase.QUEUED and (refusal := hopeless(spec, context.members())):
                 known = context.tables.members.open.values()
-                gone = [each for each in known if each.id in context.revoked and suits(each, need)]
-                if gone and (refusal := impossible(need, context.members())):
-                    reason = f"{gone[0].name} is no longer in the cluster, and {refusal.reason}"
+                gone = [*prospects, *(each for each in known if each.id in context.revoked)]
+                if last := next((each for each in gone if suits(each, Need.of(spec))), None):
+                    fate = "to be had" if last in prospects else "in the cluster"
+                    reason = f"{last.name} is no longer {fate}, and {refusal.reason}"
                     self.settle(task, replace(refusal, reason=reason))
 
     def review(self, task_id: str) -> None:
@@ -346,7 +349,8 @@ class Owner:
         """The latest attempt has this outcome: settle, or try again."""
         definition, current = task.definition, task.tries[-1]
         again = may_retry and deserves_retry(task, outcome)
-        if not again and heard and replays_in_place(task, outcome):
+        host = self._context.tables.members.open.get(current.node, self._context.me)
+        if not again and heard and not host.sponsor and replays_in_place(task, outcome):
             others = (member.id for member in self._context.members())
             again, task.shunned = True, tuple(node for node in others if node != current.node)
         if again:

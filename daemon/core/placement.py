@@ -8,7 +8,7 @@ from byway.daemon.core.slots import admits, gpus_for
 from byway.protocol.agents import ANY_MODEL, Served
 from byway.protocol.ids import is_called
 from byway.protocol.tasks import Member, Outcome, Spec, State
-from byway.protocol.text import format_size
+from byway.protocol.text import format_duration, format_size
 from byway.protocol.traffic import Load
 
 NAMED_MEMBERS_MAX = 8  # In one refusal.
@@ -26,11 +26,13 @@ class Need(NamedTuple):
     model: str | None = None  # For an agent. Empty for any.
     priced: bool = False
     shun: tuple[str, ...] = ()
+    timeout: float = 0.0
 
     @classmethod
     def of(cls, spec: Spec) -> "Need":
         where, secrets = tuple(sorted(spec.where.items())), tuple(sorted(spec.secrets))
-        need = cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets)
+        timeout = spec.timeout or 0.0
+        need = cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets, timeout=timeout)
         if spec.agent and not spec.agent.workflow:
             return need._replace(model=spec.agent.model, priced=spec.agent.priced)
         return need
@@ -79,6 +81,12 @@ def _demands(need: Need) -> list[Demand]:
             lambda member: format_size(member.memory),
             "ask for less with --memory",
         ),
+        Demand(
+            lambda member: member.lasts is None or member.lasts >= need.timeout,
+            f"{format_duration(need.timeout)} before its time limit",
+            lambda member: format_duration(max(0.0, member.lasts or 0.0)),
+            "give a shorter --timeout, or borrow nodes for longer",
+        ),
         *map(secret, need.secrets),
         *_model_demands(need),
     ]
@@ -125,10 +133,16 @@ def suits(member: Member, need: Need) -> bool:
     )
 
 
+def outlasts(need: Need, load: Load) -> bool:
+    return load.lasts is not None and load.lasts < need.timeout
+
+
 def lacks(load: Load, lane: str, need: Need) -> str:
     """What a node has too little of just now, if anything. Slots come last: see `Load.wants`."""
     if not admits(load, lane):
         return "a node that is not drained"
+    if outlasts(need, load):
+        return f"a node with {format_duration(need.timeout)} left before its time limit"
     if lane in load.full:
         return LANE
     if need.gpus and gpus_for(load, lane) < need.gpus:
@@ -177,6 +191,13 @@ def impossible(need: Need, members: list[Member]) -> Outcome | None:
             which = "node that suits it otherwise"
         left = meeting
     return None
+
+
+def hopeless(spec: Spec, members: list[Member]) -> Outcome | None:
+    """The same, unless a node that is yet to be borrowed could."""
+    if not (spec.on or (spec.batch and spec.batch.over == "nodes")):
+        members = members + [prospect for member in members for prospect in member.prospects]
+    return impossible(Need.of(spec), members)
 
 
 def _labels(member: Member, keys: list[str]) -> str:

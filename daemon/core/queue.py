@@ -46,6 +46,10 @@ class Queue:
         if lines:
             self._groups[group] = lines
 
+    def lengths(self) -> Iterator[tuple[Line, int]]:
+        for lines in self._groups.values():
+            yield from ((line, len(tasks)) for line, tasks in lines.items())
+
     def heads(self) -> Iterator[tuple[Line, str]]:
         """The first task of each line."""
         for lines in self._groups.values():

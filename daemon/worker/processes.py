@@ -35,6 +35,10 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
+def end_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+
+
 def reap() -> tuple[dict[int, int], bool]:
     """The wait status of each child that has ended, and whether any are left."""
     ended: dict[int, int] = {}

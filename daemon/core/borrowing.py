@@ -1,0 +1,73 @@
+"""The core's part in borrowed machines: nodes that are yet to come, and a node whose time ends."""
+
+from byway.daemon.core.context import Context
+from byway.daemon.core.events import Evicted, Expecting, Leased
+from byway.daemon.core.executor import Executor
+from byway.daemon.core.market import Market
+from byway.daemon.core.owner import Owner
+from byway.daemon.core.placement import suits
+from byway.protocol.messages import Ended
+from byway.protocol.tasks import Member, Outcome, State, Task
+
+
+class Borrowing:
+    def __init__(self, context: Context, market: Market, owner: Owner, executor: Executor) -> None:
+        self._context = context
+        self._market = market
+        self._owner = owner
+        self._executor = executor
+
+    def on_expecting(self, event: Expecting) -> None:
+        me = self._context.me
+        before, me.prospects = me.prospects, event.prospects
+        self._market.announce()
+        self.on_prospects_changed(before, me.prospects)
+
+    def on_prospects_changed(self, before: list[Member], after: list[Member]) -> None:
+        """Tasks may have been let into the queue only for the sake of one that is gone."""
+        if gone := [prospect for prospect in before if prospect not in after]:
+            self._owner.refuse_stranded(list(self._context.tables.tasks.open.values()), gone)
+
+    def on_leased(self, event: Leased) -> None:
+        context = self._context
+        context.stop_at, context.me.lasts = event.stop_at, context.remainder(event.stop_at)
+        self._market.announce()
+
+    def on_evicted(self, event: Evicted) -> None:
+        reason = f"{self._context.me.name} had to leave, as {event.reason}"
+        outcome = Outcome(State.LOST, reason=reason, hint="`byway resume` runs it again")
+        self._context.evicted = True
+        self._market.announce()
+        self._executor.stop_all(outcome)
+        self._owner.void(outcome)
+
+
+def demand(market: Market, prospect: Member) -> int:
+    lines = market.queue.lengths()
+    return sum(length * line.need.slots for line, length in lines if suits(prospect, line.need))
+
+
+def is_busy(context: Context) -> bool:
+    tables = context.tables
+    return bool(tables.attempts.open or tables.tasks.open or tables.tickets.open)
+
+
+def owed(context: Context) -> set[str]:
+    """The peers that have yet to take a message which only this node can give them."""
+    letters = context.tables.outbox.open.values()
+    return {each.peer for each in letters if each.message and not isinstance(each.message, Ended)}
+
+
+def relies_on(context: Context, node: str) -> bool:
+    """Whether that node runs, owns or counts for anything that is open here."""
+
+    def names_it(task: Task) -> bool:
+        keepers = [each.node for each in task.quotas] + [each.node for each in task.budgets]
+        return node in (task.owner, task.run_owner, *keepers)
+
+    tasks, attempts = context.tables.tasks.open.values(), context.tables.attempts.open.values()
+    return (
+        any(task.current and task.current.node == node for task in tasks)
+        or any(names_it(task.definition) for task in tasks)
+        or any(names_it(attempt.definition) for attempt in attempts)
+    )

@@ -1,0 +1,66 @@
+"""The ledger as people and scripts see it."""
+
+import math
+import shlex
+import time
+
+import trio
+
+from byway.daemon.growth import scaling
+from byway.daemon.growth.ledger import Loan
+from byway.daemon.growth.steward import Steward
+from byway.protocol.growth import LoanReport, PoolReport
+from byway.protocol.readable import timestamp
+
+STARTING_SECONDS = 30.0  # From joining until a link can be expected.
+
+
+def report_loan(loan: Loan, steward: Steward) -> LoanReport:
+    report = LoanReport(
+        name=loan.name,
+        engine=steward.pool.order.engine,
+        pool=loan.pool,
+        job=loan.job or None,
+        node=loan.node or None,
+        host=loan.host or None,
+        state="pending",
+        reason=None,
+        submitted=timestamp(loan.submitted),
+        ends=None,
+        copy=None,
+    )
+    if loan.ended is not None:
+        report.state, report.reason = "failed" if loan.failed else "ended", loan.why
+        report.ends = timestamp(loan.ended)
+        report.copy = ("whole" if loan.whole else "partial") if loan.node else None
+        return report
+    watch = steward.watch(loan)
+    tail = watch.copier.tail if watch.copier else None
+    if watch.limit_at is not None and math.isfinite(watch.limit_at):
+        report.ends = timestamp(round(time.time() + watch.limit_at - trio.current_time()))
+    if watch.linked and steward.is_leaving(loan):
+        report.state = "leaving"
+        report.reason = "; ".join(filter(None, (tail.leaving, tail.holdup))) if tail else None
+    elif watch.linked:
+        report.state = "alive"
+    elif tail or (loan.node and time.time() > loan.joined + STARTING_SECONDS):
+        report.state, report.reason = "unreachable", watch.job and watch.job.reason
+    elif watch.job:
+        report.reason = "starting" if watch.job.running else watch.job.reason
+    return report
+
+
+def report_pool(steward: Steward) -> PoolReport:
+    pool, order = steward.pool, steward.pool.order
+    waiting = pool.most and scaling.retry_at(pool) > time.time()
+    return PoolReport(
+        id=pool.id,
+        engine=order.engine,
+        description=" ".join(
+            filter(None, (order.engine, order.address, shlex.join(order.options)))
+        ),
+        max_nodes=pool.most or None,
+        failures=pool.failures,
+        retry_at=timestamp(scaling.retry_at(pool)) if waiting else None,
+        problem=steward.trouble or pool.problem or None,
+    )
