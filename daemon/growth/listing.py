@@ -4,8 +4,6 @@ import math
 import shlex
 import time
 
-import trio
-
 from byway.daemon.growth import scaling
 from byway.daemon.growth.ledger import Loan
 from byway.daemon.growth.steward import Steward
@@ -36,8 +34,8 @@ def report_loan(loan: Loan, steward: Steward) -> LoanReport:
         return report
     watch = steward.watch(loan)
     tail = watch.copier.tail if watch.copier else None
-    if watch.limit_at is not None and math.isfinite(watch.limit_at):
-        report.ends = timestamp(round(time.time() + watch.limit_at - trio.current_time()))
+    if (left := steward.time_left(loan)) is not None and math.isfinite(left):
+        report.ends = timestamp(round(time.time() + left))
     if watch.linked and steward.is_leaving(loan):
         report.state = "leaving"
         report.reason = "; ".join(filter(None, (tail.leaving, tail.holdup))) if tail else None

@@ -153,7 +153,9 @@ def _last_words(text: str) -> str:
 
 def _job(name: str, details: _Details) -> Job:
     running, over = details.status == "RUNNING", details.status not in ("PENDING", "RUNNING")
-    said = "" if running else _last_words(details.message or "")
+    said = _last_words(details.message or "") if over else ""
+    if details.status == "PENDING" and "resources" in (details.message or ""):
+        said = "it may be waiting for resources"
     return Job(
         job_name(name),
         running,

@@ -177,7 +177,7 @@ class Steward:
             watch.copier = Copier(
                 books.home, books.engine, books.cluster, books.transfers, loan.node
             )
-            self._nursery.start_soon(watch.copier.run, loan.name, partial(self._terms, loan, watch))
+            self._nursery.start_soon(watch.copier.run, loan.name, partial(self._terms, loan))
         if watch.linked != (loan.node in books.cluster.alive):
             watch.linked, watch.changed_at = not watch.linked, trio.current_time()
             self.stir()
@@ -186,11 +186,14 @@ class Steward:
         if member := books.engine.node.context.alive.get(loan.node):
             pool.prospect = scaling.learnt(pool.prospect, member)
 
-    def _terms(self, loan: Loan, watch: Watch, after: int) -> ReadTail:
-        left = None if watch.limit_at is None else watch.limit_at - trio.current_time()
-        if self.pool.order.time and self.pool.order.engine == "ray":  # It has no limits of its own.
-            left = loan.joined + self.pool.order.time - time.time()
-        return ReadTail(after, left, loan.leave)
+    def _terms(self, loan: Loan, after: int) -> ReadTail:
+        return ReadTail(after, self.time_left(loan), loan.leave)
+
+    def time_left(self, loan: Loan) -> float | None:
+        order, limit_at = self.pool.order, self.watch(loan).limit_at
+        if order.engine == "ray" and order.time and loan.joined:  # It has no limits of its own.
+            return loan.joined + order.time - time.time()
+        return None if limit_at is None else limit_at - trio.current_time()
 
     def _ending(self, loan: Loan, watch: Watch) -> tuple[str, bool] | None:
         """Why the loan is over, if it is, and whether that is a failure."""

@@ -6,7 +6,9 @@ for a public address and for cloud metadata as it starts.
 
 import json
 import os
+import shlex
 import sys
+from pathlib import Path
 
 from lab import enclosure
 from lab.installing import CHECKOUT
@@ -133,3 +135,34 @@ class Ray:
 
     def stop(self, job):
         self._call("POST", f"jobs/{job}/stop")
+
+
+class StandIn:
+    """Slurm's commands, from stand_in.py. Each of `nodes` runs one job at a time."""
+
+    def __init__(self, controller, nodes, folder):
+        self.host = controller
+        self.folder = folder
+        (folder / "bin").mkdir(parents=True)
+        program = [sys.executable, "-P", Path(__file__).with_name("stand_in.py")]
+        for name in "sbatch", "squeue", "scancel":
+            script = f'#!/bin/sh\nexec {shlex.join(map(str, program))} {name} "$@"\n'
+            (folder / "bin" / name).write_text(script)
+            (folder / "bin" / name).chmod(0o755)
+        for host in controller, *nodes:
+            host.env |= {"SLURM_CONF": str(folder), "PATH": f"{folder}/bin:{host.env['PATH']}"}
+        for node in nodes:
+            node.spawn([*program, "slurmd"])
+            wait_until(lambda node=node: node.processes("-P") and not node.processes("nsenter"))
+
+    def all_jobs(self):
+        return [json.loads(path.read_text()) for path in self.folder.glob("*.job")]
+
+    def jobs(self):
+        return [str(job["id"]) for job in self.all_jobs() if job["state"] in ("PENDING", "RUNNING")]
+
+    def listings(self):
+        return (self.folder / "calls").read_text() + json.dumps(self.all_jobs())
+
+    def stop(self, job):
+        (self.folder / f"{job}.cancel").touch()
