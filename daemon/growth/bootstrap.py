@@ -3,6 +3,7 @@
 It finds Byway or fetches it from the sponsor, and then becomes `byway.daemon.growth.job`.
 """
 
+import copy
 import hashlib
 import json
 import os
@@ -90,7 +91,7 @@ def fetch(plan: dict[str, Any], file: IO[bytes]) -> None:
 
 def unpack(bundle: zipfile.ZipFile, venv: str, wanted: tuple[str, ...]) -> None:
     paths = sysconfig.get_paths("venv", {"base": venv, "platbase": venv})
-    for entry in bundle.infolist():
+    for entry in map(copy.copy, bundle.infolist()):
         if entry.filename.startswith(wanted):
             top, _, entry.filename = entry.filename.partition("/")
             path = bundle.extract(entry, paths["purelib" if top == "lib" else "scripts"])

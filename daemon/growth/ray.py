@@ -13,7 +13,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import msgspec
-import trio
+from trio.to_thread import run_sync
 
 from byway.daemon.growth.lenders import ANSWER_SECONDS, REASON_CHARS_MAX, Job, Shape, job_name
 from byway.files.home import Home
@@ -109,7 +109,12 @@ class Ray:
         where = f"Ray at {self._order.address}"
         exchange = partial(self._exchange, method, f"{self._url.path}/api/{path}", body)
         try:
-            status, answer = await trio.to_thread.run_sync(exchange, abandon_on_cancel=True)
+            status, answer = await run_sync(exchange, {}, abandon_on_cancel=True)
+            # Only on demand, since a Ray that wants no token refuses one.
+            if status == http.client.UNAUTHORIZED and TOKEN_SECRET in self._secrets.names():
+                token = b"".join(self._secrets.value(TOKEN_SECRET, "").split())
+                headers = {"Authorization": b"Bearer " + token}
+                status, answer = await run_sync(exchange, headers, abandon_on_cancel=True)
         except (OSError, http.client.HTTPException, ValueError) as error:
             cause = printable(getattr(error, "strerror", None) or str(error))
             raise BywayError(f"cannot reach {where}: {cause}", _ADDRESS_HINT) from None
@@ -123,15 +128,13 @@ class Ray:
         said = _last_words(answer.decode(errors="replace"))
         raise BywayError(f"{where} answered {status}: {said}", hint)
 
-    def _exchange(self, method: str, path: str, body: bytes) -> tuple[int, bytes]:
+    def _exchange(
+        self, method: str, path: str, body: bytes, headers: dict[str, bytes]
+    ) -> tuple[int, bytes]:
         """With no proxy and no redirect, since either would be given the secrets."""
         secure = self._url.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         connection = kind(self._url.hostname or "", self._port, timeout=ANSWER_SECONDS)
-        headers: dict[str, bytes] = {}
-        if TOKEN_SECRET in self._secrets.names():
-            token = b"".join(self._secrets.value(TOKEN_SECRET, "").split())
-            headers["Authorization"] = b"Bearer " + token
         try:
             connection.request(method, path, body, headers)
             response = connection.getresponse()

@@ -110,6 +110,7 @@ def test_a_ray_that_wants_a_token_gets_the_nodes_secret(lan):
     ash.byway("secret", "set", "RAY_AUTH_TOKEN", input=b"0123456789abcdef\n")
     ash.byway(*grow, timeout=150)
     assert ash.delegate("--where", "engine=ray", "--", "echo", "hi").stdout == b"hi\n"
+    ash.byway("grow", "ray", "--address", Ray(lan.add(), []).address)  # One that wants none.
 
 
 @pytest.mark.members(2)

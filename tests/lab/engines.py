@@ -120,11 +120,10 @@ class Ray:
     def _call(self, method, path):
         program = (
             "import sys, http.client; line = http.client.HTTPConnection(sys.argv[1], 8265);"
-            "line.request(*sys.argv[2:4], headers={'Authorization': 'Bearer ' + sys.argv[4]});"
-            "print(line.getresponse().read().decode())"
+            "line.request(*sys.argv[2:]); print(line.getresponse().read().decode())"
         )
         argv = [RAY / "python", "-c", program, self.host.address, method, f"/api/{path}"]
-        return self.host.run([*argv, self._token or "none"]).stdout.decode()
+        return self.host.run(argv).stdout.decode()
 
     def jobs(self):
         listed = json.loads(self.listings())
