@@ -5,13 +5,13 @@ A newcomer is received and a probe is answered here. Only a member's offer of a 
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 from msgspec.structs import replace
 
 from byway.files.home import Home
-from byway.peers.bundle import Bundle
 from byway.peers.channel import Channel, member_context
 from byway.peers.complaints import Complaints
 from byway.peers.handshake import HANDSHAKE_SECONDS_MAX, Mismatch, Remote, exchange_hellos
@@ -22,6 +22,9 @@ from byway.peers.revocations import Revocations
 from byway.peers.wire import Hello
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.operating import Revocation
+
+if TYPE_CHECKING:
+    from byway.peers.bundle import Bundle
 
 BUNDLE_SECONDS_MAX = 900.0
 
@@ -54,9 +57,14 @@ class Meetings:
         self._revocations = revocations
         self._complaints = complaints
         self._hosts = hosts
-        self._bundle = Bundle(home)
         self._as_server = member_context(home, server=True)
         self._as_client = member_context(home, server=False)
+
+    @cached_property
+    def _bundle(self) -> "Bundle":
+        from byway.peers.bundle import Bundle  # Only a sponsor needs it, and all that it loads.
+
+        return Bundle(self._home)
 
     async def dialled(self, stream: trio.SocketStream, remote: Remote) -> str:
         return await self._meet(Channel(stream, self._as_client), remote)

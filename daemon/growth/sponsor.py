@@ -33,7 +33,8 @@ class Sponsor:
         if isinstance(request, Grow):
             return await self._grow_regardless(request)
         if isinstance(request, Release):
-            return self._release(request)
+            async with self._ordering:  # Or an order that is under way would go on after it.
+                return self._release(request)
         while (loans := self._report(self._ledger.loans)).edition == request.seen:
             await self._books.bells.wait(CHANGED)
         return loans

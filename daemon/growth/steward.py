@@ -261,7 +261,8 @@ class Steward:
                     self._end(loan, "no task waited for it any more", failed=False)
         demand = min(before, self._demand)
         for _ in range(scaling.shortfall(self.pool, live, len(coming), demand, time.time())):
-            await self._submit()
+            if self.pool.most:  # It may be stopped between two of them.
+                await self._submit()
 
     def _is_coming(self, loan: Loan) -> bool:
         watch = self.watch(loan)

@@ -87,6 +87,19 @@ def test_retryable_tasks_finish_elsewhere_when_a_job_is_killed(site):
     assert ash.json("gather", earlier["run"]) == earlier
 
 
+@pytest.mark.engines
+def test_a_retryable_parent_whose_job_is_killed_repeats_no_finished_child(site):
+    ash, shared = site.ash, site.lan.shared
+    loans = {loan["name"]: loan for loan in site.borrow(2)}
+    script = f"""delegate -- sh -c 'echo ran >> $0/count; seq 5000' $0 | wc -l; {HELD}"""
+    run = ash.detach("--retries", 1, "--", "sh", "-c", script, shared)
+    [first] = wait_until(lambda: lines(shared / "started"))
+    site.kill(loans.pop(first))
+    (shared / "go").touch()
+    assert ash.byway("wait", run, timeout=120).stdout == b"5000\ndone\n"
+    assert (lines(shared / "started"), lines(shared / "count")) == ([first, *loans], ["ran"])
+
+
 def copied(host, folder, run, kind):
     listed = host.byway("journal", env={"BYWAY_HOME": str(folder)}, check=False).stdout
     records = map(json.loads, listed.splitlines())
