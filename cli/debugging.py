@@ -39,7 +39,3 @@ def load(options: Namespace, run: str, *, contents: bool = False) -> Graph:
     for gap in graph.gaps:
         remark(f"gap: {gap.detail}")
     return graph
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from byway.cli.debugging import EXIT_FOUND, LINES_MAX, RUN_HELP, add_sources, load, plural
+from byway.cli.debugging import EXIT_FOUND, LINES_MAX, RUN_HELP, add_sources, load
 from byway.cli.parsing import Commands, add_command
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client.calls import exchange, on_every_node
 from byway.files.home import find_home
+from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.queries import Done

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from byway.cli.debugging import LINES_MAX, RUN_HELP, add_sources, load, plural
+from byway.cli.debugging import LINES_MAX, RUN_HELP, add_sources, load
 from byway.cli.parsing import Commands, add_command
 from byway.cli.survey import survey
 from byway.cli.terminal import print_json, remark, write_all
 from byway.client.connection import NoDaemon
 from byway.files.home import find_home
+from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.readable import timestamp

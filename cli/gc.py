@@ -8,6 +8,7 @@ from byway.cli.parsing import Commands, add_command, add_json, duration
 from byway.cli.terminal import print_json
 from byway.client.calls import call
 from byway.files.home import find_home
+from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.requests import Ask, Setting, Whereabouts
 from byway.protocol.text import format_size, parse_size, printable
@@ -48,10 +49,6 @@ def gc(options: Namespace) -> int:
     return 0
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _lines(done: Collection) -> list[str]:
     counts = {
         "run": done.runs,
@@ -59,16 +56,16 @@ def _lines(done: Collection) -> list[str]:
         "--setup folder": done.setups,
         "leftover": done.leftovers,
     }
-    taken = ", ".join(_counted(count, noun) for noun, count in counts.items() if count)
+    taken = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
     took, freed = ("would take", "about ") if done.dry_run else ("took", "")
     lines = [
         f"{took} {taken or 'nothing'} on {done.node}: "
         f"{freed}{format_size(done.freed)} freed, {format_size(done.size)} left"
     ]
     if done.kept_open:
-        lines.append(f"kept {_counted(done.kept_open, 'run')} with open work")
+        lines.append(f"kept {plural(done.kept_open, 'run')} with open work")
     for peer, count in sorted(done.kept_for.items()):
-        lines.append(f"kept {_counted(count, 'run')} until {peer}, which took part, is back")
+        lines.append(f"kept {plural(count, 'run')} until {peer}, which took part, is back")
     if done.pending:
         lines.append(f"kept {format_size(done.pending)} of new blobs that a task may yet need")
     return lines

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from byway.graph.complaints import complaint
+from byway.graph.counting import plural
 from byway.graph.drift import Finding, drift
 from byway.graph.failures import failures
 from byway.graph.gates import gates
@@ -267,7 +268,7 @@ class Exhibit:
             if task := self._tasks.get(batch):
                 over = self._timing.spans[batch].task.state.final
                 fate = "never started" if over else "not started yet"
-                count = f"{len(items):,} item{'s' * (len(items) != 1)}"
+                count = plural(len(items), "item")
                 task.unstarted = f"{count} {'not seen' if batch in unseen else fate}"
                 task.facts[task.unstarted] = _line(", ".join(items[:UNSTARTED_MAX]))
                 task.facts[task.unstarted] += ", …" * (len(items) > UNSTARTED_MAX)

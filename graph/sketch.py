@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from byway.graph.counting import plural
 from byway.graph.model import EntryRow, Graph, TaskRow
 from byway.protocol.text import clip, format_duration, printable
 
@@ -31,10 +32,6 @@ class Line(Struct, frozen=True):
     label: str = ""
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _look(task: TaskRow) -> Look:
     if task.wrong:
         return "wrong"
@@ -55,7 +52,7 @@ class Sketch:
             if delivery.sender in self.boxes and delivery.task in self.boxes:
                 self._link(delivery.sender, delivery.task, "message", delivery.topic)
         if self._left_out:
-            lines = _count(len(self._left_out), "line")
+            lines = plural(len(self._left_out), "line")
             self._box("left out", "note", f"{lines} for files and messages left out")
         for gap in graph.gaps:
             self._box(gap, "open", f"gap: {gap.kind}", gap.node or gap.detail)
@@ -110,7 +107,7 @@ class Sketch:
                 self._line(task.parent, task.id, "child")
         for parent, states in hidden.items():
             tally = (f"{count:,} {state}" for state, count in states.most_common())
-            self._box((parent, "more"), "note", _count(states.total(), "more task"), *tally)
+            self._box((parent, "more"), "note", plural(states.total(), "more task"), *tally)
             if parent:
                 self._line(parent, (parent, "more"), "child")
 
@@ -135,7 +132,7 @@ class Sketch:
                 self._line(task, key, "file")
         rest = (task, "made")
         if (entries is None or len(ranked) > FILES_EACH_MAX) and self._has_room(*rest):
-            more = _count(len(ranked) - FILES_EACH_MAX, "more file")
+            more = plural(len(ranked) - FILES_EACH_MAX, "more file")
             self._box(rest, "file", more if entries else "files, not listed")
             self._line(task, rest, "file")
 
@@ -145,6 +142,6 @@ class Sketch:
             if entry.hash in self.boxes:
                 self._link(entry.hash, task, "file")
         if (entries is None or others) and self._has_room(tree, task):
-            name = others[0].path if len(others) == 1 else _count(len(others), "file")
+            name = others[0].path if len(others) == 1 else plural(len(others), "file")
             self._box((tree, "took"), "file", name if entries else "files, not listed")
             self._line((tree, "took"), task, "file")

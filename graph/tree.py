@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from byway.graph.counting import plural
 from byway.graph.gates import gates
 from byway.graph.model import NOT_SEEN, REUSED, AttemptRow, Graph, ItemRow, TaskRow
 from byway.graph.usage import bill
@@ -39,9 +40,9 @@ class _Branch(Struct, gc=False):
     unstarted: list[ItemRow] | None = None
     events: dict[str, list[str]] | None = None  # Lines about it, by what they are called.
 
-    def add_event(self, plural: str, text: str) -> None:
+    def add_event(self, kinds: str, text: str) -> None:
         self.events = self.events or {}
-        self.events.setdefault(plural, []).append(clip(printable(text), NOTE_CHARS_MAX))
+        self.events.setdefault(kinds, []).append(clip(printable(text), NOTE_CHARS_MAX))
 
     @property
     def state(self) -> str:
@@ -73,7 +74,7 @@ def render_tree(
         columns = (line.id.ljust(SHORT_ID_CHARS), state, line.node.ljust(node_chars))
         yield "  ".join((*columns, duration.rjust(duration_chars), line.text)).rstrip()
     states = _count(tops)
-    total = f"{states.total():,} task{'s' * (states.total() != 1)}"
+    total = plural(states.total(), "task")
     gaps = "; the graph has gaps" if graph.gaps else ""
     yield f"run {printable(graph.run)}: {total}{f' ({_tally(states)})' if states else ''}{gaps}"
 
@@ -135,10 +136,10 @@ def _walk(tops: list[_Branch], unfold: bool, brief: bool) -> Iterator[_Line]:
         below = [*children, *_unstarted(item, unfold)]
         margin = indent + ("│  " if below else "   ")
         yield from _describe(item, lead, margin)
-        for plural, lines in item.events.items() if item.events else ():
+        for kinds, lines in item.events.items() if item.events else ():
             shown = lines if unfold else lines[-EVENTS_UNFOLDED_MAX:]
             if hidden := len(lines) - len(shown):
-                yield _Line(f"{margin}… earlier {plural}: {hidden:,}")
+                yield _Line(f"{margin}… earlier {kinds}: {hidden:,}")
             yield from (_Line(margin + line) for line in shown)
         for index, child in enumerate(reversed(below)):
             twig, trunk = ("├─ ", "│  ") if index else ("└─ ", "   ")
@@ -166,7 +167,7 @@ def _unstarted(branch: _Branch, unfold: bool) -> Iterator[str]:
         if unfold:
             yield from (f"{clip(printable(i.input), NAME_CHARS_MAX)}  [{fate}]" for i in items)
         else:
-            yield f"… {len(items):,} item{'s' * (len(items) != 1)} {fate}"
+            yield f"… {plural(len(items), 'item')} {fate}"
     if branch.task.list_whole is False:
         yield "… the end of its list was not seen" if over else "… its list has not ended"
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from byway.graph.counting import plural
 from byway.graph.model import TaskRow
 from byway.graph.trail import Entry, Trail
 from byway.protocol.cells import STEP_BEGUN, STEP_DONE, TIMER
@@ -169,7 +170,7 @@ class _Waits:
 
 def _need(spec: Spec) -> str:
     needs = [f"{spec.slots} free slots" if spec.slots > 1 else "a free slot"]
-    needs += [f"{spec.gpus} GPU{'s' * (spec.gpus > 1)}"] * bool(spec.gpus)
+    needs += [plural(spec.gpus, "GPU")] * bool(spec.gpus)
     needs += [f"{format_size(spec.memory)} of memory"] * bool(spec.memory)
     has = [*(f"{name}={value}" for name, value in spec.where.items()), *spec.secrets]
     place = spec.on or ("a node with " + ", ".join(has) if has else "any node")
