@@ -126,17 +126,12 @@ def revoke(options: argparse.Namespace) -> int:
 
 
 def _read_authority(path: str, cluster: str) -> "Ed25519PrivateKey":
-    from byway.peers.signing import Pem, parse_authority
+    from byway.peers.signing import Pem, check_authority, parse_authority
 
     with open(0 if path == "-" else path, "rb") as file:
         pem = Pem(file.read(STDIN_BYTES_MAX), "the input" if path == "-" else path)
     authority = parse_authority(pem)
-    if authority.cluster != cluster:
-        raise BywayError(
-            f"that is the authority of cluster {short(authority.cluster)}, "
-            f"and this node is in {short(cluster)}",
-            "give this cluster's, from `byway authority export`",
-        )
+    check_authority(authority, cluster)
     return authority.key
 
 

@@ -83,6 +83,15 @@ def export_authority(home: Home) -> Authority:
     return Authority(membership.authority, key)
 
 
+def check_authority(authority: Authority, cluster: str) -> None:
+    if authority.cluster != cluster:
+        raise BywayError(
+            f"that is the authority of cluster {short(authority.cluster)}, "
+            f"and this node is in {short(cluster)}",
+            "give this cluster's, from `byway authority export`",
+        )
+
+
 def import_authority(home: Home, authority: Authority) -> None:
     """A running daemon reads the key for each invitation, so it needs no telling."""
     cluster = load_identity(home).cluster
@@ -91,12 +100,7 @@ def import_authority(home: Home, authority: Authority) -> None:
             "this node is not in a cluster",
             "admit it first, with `byway authority request`, `sign` and `accept`",
         )
-    if cluster != authority.cluster:
-        raise BywayError(
-            f"that is the authority of cluster {short(authority.cluster)}, "
-            f"and this node is in {short(cluster)}",
-            "give this cluster's, from `byway authority export`",
-        )
+    check_authority(authority, cluster)
     write_durably(home.authority_key, _key_pem(authority.key))
 
 
