@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from byway.cli.terminal import print_json, remark, write_all
+from byway.cli.terminal import on_one_terminal, print_json, remark, write_all
 from byway.client.session import Session, Watcher
 from byway.protocol.errors import EXIT_REFUSED
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from byway.protocol.tasks import Data
 
 JSON_OUTPUT_BYTES_MAX = 64 << 20  # Of each stream. The rest is left to `byway logs`.
+TRANSCRIPT_BYTES_KEPT = 256 << 10  # Of its end. A terminal shows a longer answer twice.
 
 
 class Destination:
@@ -26,13 +27,36 @@ class Destination:
         self.earlier: dict[str, Data] = {}
 
 
+class Echo:
+    """An agent's transcript ends with its answer, which one terminal need not show again."""
+
+    def __init__(self) -> None:
+        self._end = b""
+
+    def hear(self, stderr: bytes) -> bytes:
+        self._end = (self._end + stderr)[-TRANSCRIPT_BYTES_KEPT:]
+        return stderr
+
+    def repeats(self, answer: bytes) -> bool:
+        words = self._end.rstrip().rpartition(b"\n")[0]  # Its last line is the bill.
+        return words.rstrip().endswith(b"\n" + answer.rstrip().replace(b"\t", b"    "))
+
+
 class Screen:
     """Passes output straight on, or keeps it for the task's JSON."""
 
     def __init__(self, *, as_json: bool) -> None:
         self._kept = {"stdout": bytearray(), "stderr": bytearray()} if as_json else None
+        self._echo = Echo() if not as_json and on_one_terminal() else None
 
     def show(self, output: Map) -> None:
+        if self._echo:
+            stderr = self._echo.hear(output.get("stderr", b""))
+            if "verdict" in output and output["verdict"]["report"].get("usage"):  # An agent's.
+                write_all(2, stderr)
+                if not self._echo.repeats(answer := output.get("stdout", b"")):
+                    write_all(1, answer)
+                return
         for descriptor, stream in enumerate(("stdout", "stderr"), 1):
             if self._kept is None:
                 write_all(descriptor, output.get(stream, b""))

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from byway.cli.attach import Destination, Screen, cancel
+from byway.cli.attach import TRANSCRIPT_BYTES_KEPT, Destination, Echo, Screen, cancel
 from byway.cli.fetching import bring_files
 from byway.cli.items import folder_for, questioned, split_items
 from byway.cli.progress import Progress
-from byway.cli.terminal import print_json, remark, write_all
+from byway.cli.terminal import on_one_terminal, print_json, remark, write_all
 from byway.client.bulk import RemoteBlobs, request
 from byway.client.session import Session, new_nonce
 from byway.protocol.errors import EXIT_REFUSED, BywayError
@@ -155,9 +155,7 @@ class Viewer:
         if self._reports is not None:
             self._reports.append(self._as_json(end))
         elif not self._quiet:
-            for descriptor, data in enumerate((end.stdout, end.stderr), 1):
-                if data.size:
-                    self._write(descriptor, end.item, self._source.pieces(data))
+            self._show_output(end)
         if not self._quiet and (verdict.remark or report.state is not State.SUCCEEDED):
             self._progress.hide()
             failed = f"task {short(report.id)} on {report.node} failed: exit code {verdict.status}"
@@ -169,6 +167,18 @@ class Viewer:
             self.all_written &= bring_files(
                 self._session, owner, verdict, self._destination, folder
             )
+
+    def _show_output(self, end: ItemEnd) -> None:
+        pieces, is_agent = self._source.pieces, end.verdict.report.usage is not None
+        if is_agent and 0 < end.stdout.size <= TRANSCRIPT_BYTES_KEPT and on_one_terminal():
+            echo, answer = Echo(), b"".join(pieces(end.stdout))
+            self._write(2, end.item, map(echo.hear, pieces(end.stderr)))
+            if not echo.repeats(answer):
+                self._write(1, end.item, [answer])
+            return
+        for descriptor, data in enumerate((end.stdout, end.stderr), 1):
+            if data.size:
+                self._write(descriptor, end.item, pieces(data))
 
     def _write(self, descriptor: int, item: bytes, pieces: Iterable[bytes]) -> None:
         self._progress.hide()

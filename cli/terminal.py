@@ -33,6 +33,11 @@ def use_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
+def on_one_terminal() -> bool:
+    """Whether a person sees stdout and stderr together."""
+    return os.isatty(1) and os.isatty(2) and os.path.sameopenfile(1, 2)
+
+
 def print_json(value: object) -> None:
     import json
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from lab import Host, Lan, enclosure
+from lab.terminal import Terminal
 
 HOSTS = pytest.StashKey[list]()
 
@@ -86,3 +87,10 @@ def lan(request, isolated, tmp_path_factory):
     with Lan(tmp_path_factory.mktemp("lab")) as lan:
         request.node.stash[HOSTS] = lan.hosts
         yield lan
+
+
+@pytest.fixture
+def terminal():
+    yield (terminal := Terminal())
+    os.close(terminal.ours)
+    os.close(terminal.theirs)

@@ -192,3 +192,39 @@ def test_python_gets_a_typed_result(model, ash):
     model.script = lambda request: answers[request.prompt]
     assert ash.run(["python", "-c", PROGRAM]).stdout == b"[Finding(path='a.py', line=3)] hello\n"
     assert model.requests[0].tools == ["read"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "delegate --agent go",
+        "delegate --agent go >/dev/null 2>&1; byway wait last",
+        "echo item | delegate --each --agent go",
+    ],
+)
+def test_a_terminal_shows_the_answer_once(model, ash, terminal, command):
+    model.script = turns("It is\n\tforty-two.\n")
+    terminal.start(ash, ["sh", "-c", f"{command}; echo over"])
+    terminal.expect(b"over")
+    assert terminal.shown.count(b"forty-two") == 1
+
+
+def test_an_answer_that_is_redirected_from_a_terminal_is_whole(model, ash, terminal):
+    model.script = turns("forty-two")
+    terminal.start(ash, ["sh", "-c", "delegate --agent go >answer; echo over"])
+    terminal.expect(b"forty-two.*over")
+    assert (ash.cwd / "answer").read_text() == "forty-two\n"
+
+
+def test_a_terminal_gets_an_answer_that_the_transcript_does_not_end_with(model, ash, terminal):
+    model.script = turns('{\n  "n": 42\n}')
+    (ash.cwd / "schema").write_text('{"type": "object"}')
+    terminal.start(ash, ["delegate", "--agent", "go", "--schema", "schema"])
+    terminal.expect(rb'\[used .*\{"n": 42\}')
+
+
+def test_a_terminal_gets_both_streams_of_a_command_however_alike(ash, terminal):
+    script = "printf 'first\\nsame\\nlast\\n' >&2; echo same"
+    terminal.start(ash, ["sh", "-c", 'delegate -- sh -c "$0"; echo over', script])
+    terminal.expect(b"over")
+    assert terminal.shown.count(b"same") == 2

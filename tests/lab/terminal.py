@@ -7,8 +7,6 @@ import re
 import select
 import termios
 
-import pytest
-
 from lab.waiting import PATIENCE_SECONDS
 
 
@@ -41,10 +39,3 @@ class Terminal:
             self.shown += os.read(self.ours, 1 << 16)
         self._read_to = match.end()
         return match
-
-
-@pytest.fixture
-def terminal():
-    yield (terminal := Terminal())
-    os.close(terminal.ours)
-    os.close(terminal.theirs)
