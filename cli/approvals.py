@@ -1,9 +1,6 @@
 """`byway approvals`, `approve` and `deny`. Each works from any node, for the whole cluster."""
 
-import os
-import shlex
 from argparse import Namespace
-from collections.abc import Iterator
 
 import msgspec
 
@@ -23,8 +20,7 @@ from byway.protocol.operating import PeerReport
 from byway.protocol.queries import GateReport, Gates, ListGates, Match
 from byway.protocol.readable import body_as_json
 from byway.protocol.requests import Ask, Judge
-from byway.protocol.tasks import Spec
-from byway.protocol.text import format_size, printable
+from byway.protocol.text import printable
 
 
 def register(commands: Commands) -> None:
@@ -55,12 +51,16 @@ def _open_gates(home: Home) -> list[GateReport]:
 
 
 def approvals(options: Namespace) -> int:
-    gates = _open_gates(find_home())
+    from byway.cli.particulars import Particulars
+
+    home = find_home()
+    gates = _open_gates(home)
     if options.json:
         print_json([_as_json(gate) for gate in gates])
         return 0
     if not gates:
         remark("no task is waiting for approval")
+    particulars = Particulars(home)
     for gate in gates:
         task, rule = gate.definition, gate.rule
         print(f"{short(gate.id)}  {printable(rule.why or rule.text)}")
@@ -68,39 +68,11 @@ def approvals(options: Namespace) -> int:
             ("task", f"{short(task.id)} in run {short(task.run)}, since {gate.since[:19]}Z"),
             ("asked by", f"{task.user}, from {' through '.join(task.origins)}"),
             ("rule", f"{rule.text} ({rule.source}{gate.node and f' on {gate.node}'})"),
-            *_particulars(task.spec),
+            *particulars.of(task),
         ]
         for heading, text in rows:
             print(f"    {heading:<10}{printable(text)}")
     return 0
-
-
-def _particulars(spec: Spec) -> Iterator[tuple[str, str]]:
-    """All that decides what would run, and nothing cut short."""
-    yield spec.tool or spec.kind, spec.command
-    for name, value in spec.env.items():
-        yield "env", f"{name}={shlex.quote(os.fsdecode(value))}"
-    if function := spec.function:
-        python = os.fsdecode(function.python) or "the node's Python"
-        tree = function.code.blob[:12]
-        yield "code", f"{function.name} of {function.module}, in the tree {tree}, with {python}"
-    if function and spec.stdin.inline:
-        from byway.library.values import spell_arguments
-
-        yield "arguments", spell_arguments(spec.stdin.inline) or "none"
-    elif spec.stdin.size:
-        content = repr(spec.stdin.inline) if spec.stdin.inline else f"sha256 {spec.stdin.blob}"
-        yield "arguments" if function else "stdin", f"{format_size(spec.stdin.size)}: {content}"
-    others = {
-        "setup": os.fsdecode(spec.setup),
-        "secrets": " ".join(spec.secrets),
-        "cwd": os.fsdecode(spec.cwd),
-        "files": " ".join(f"tree {tree.blob[:12]}" for tree in spec.files),
-        "on": " ".join([spec.on, *(f"{key}={value}" for key, value in spec.where.items())]).strip(),
-        "sandbox": spec.sandbox and ("yes, with the network" if spec.network else "yes"),
-        "retries": spec.retries,
-    }
-    yield from ((heading, str(value)) for heading, value in others.items() if value)
 
 
 def _as_json(gate: GateReport) -> dict[str, object]:

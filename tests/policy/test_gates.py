@@ -160,6 +160,40 @@ def test_approvals_spells_out_a_functions_arguments(node):
     assert "pay of app.py" in shown
 
 
+def test_approvals_gives_names_and_words_for_ids_and_hashes(lan):
+    ash, birch = lan.cluster(2)
+    (folder := ash.cwd / "project").mkdir()
+    for number in range(12):
+        (folder / f"part{number:02}").write_text("x")
+    (ash.cwd / "app.py").write_text(
+        "import byway\n"
+        "@byway.task(ask='Pay?')\n"
+        "def pay(note): pass\n"
+        "if __name__ == '__main__': pay.delegate('long ' * 2000)"
+    )
+    ash.run([sys.executable, "app.py"])
+    held = ["--ask", "Go?", "--stdin", "--on", ash.peers()["birch"]["id"], "--send", "."]
+    ash.detach(*held, "--", "cat", input="é\x1b\n".encode(), cwd=folder)
+    ash.detach(*held, "--", "cat", input=b"DROP TABLE t;\n" * 1000, cwd=folder)
+    shown = birch.byway("approvals").stdout.decode()
+    assert "on        birch\n" in shown
+    assert "files     12 files, 12B: part00, part01, " in shown and "part09 and 2 more\n" in shown
+    assert "stdin     4B: 'é\\x1b\\n'\n" in shown
+    assert "stdin     13.7K, which starts 'DROP TABLE t;\\nDROP" in shown
+    assert "arguments 9.8K, which starts note='long long " in shown
+    assert "pay of app.py, with the node's Python; 1 file, " in shown
+
+
+def test_approvals_gives_the_hash_of_what_it_cannot_read(node):
+    (node.cwd / "sent").write_text("x")
+    node.detach("--ask", "Go?", "--stdin", "--send", "sent", "--", "cat", input=b"x" * 5000)
+    spec = gates(node)[0]["spec"]
+    for blob in [path for path in (node.home / "blobs").rglob("*") if path.is_file()]:
+        blob.unlink()
+    shown = node.byway("approvals").stdout.decode()
+    assert spec["stdin"]["blob"] in shown and f"tree {spec['files'][0]['blob'][:12]}" in shown
+
+
 def test_the_notify_command_hears_of_gates_and_ends(host, tmp_path):
     host.home.mkdir()
     (notices := tmp_path / "notices").touch()
