@@ -10,6 +10,7 @@ from byway.cli import options
 from byway.cli.examples import EXAMPLES
 from byway.cli.gather import make_parser
 from byway.cli.main import build_parser
+from byway.protocol.errors import BywayError
 
 
 def with_all_below(parser):
@@ -60,3 +61,21 @@ def test_help_ends_with_examples_that_parse(name):
 
 def test_no_example_is_for_a_command_that_is_gone():
     assert set(EXAMPLES) <= set(PARSERS)
+
+
+@pytest.mark.parametrize(
+    ("line", "message", "hint"),
+    [
+        ("stauts", "there is no command 'stauts'", "did you mean `byway status`?"),
+        ("secret lst", "there is no command 'lst'", "did you mean `byway secret list`?"),
+        ("xyzzy", "there is no command 'xyzzy'", "see `byway --help`"),
+        ("gather last", "there is no command 'gather'", "write `gather`, without `byway`"),
+        ("ps --al", "there is no option --al", "did you mean --all?"),
+        ("ps --xyzzy=1", "there is no option --xyzzy", "see `byway ps --help`"),
+        ("secret list more", "unrecognized arguments: more", "see `byway secret list --help`"),
+    ],
+)
+def test_a_slip_gets_the_nearest_word_or_its_own_commands_help(line, message, hint):
+    with pytest.raises(BywayError) as caught:
+        PARSERS["byway"].parse_args(line.split())
+    assert (caught.value.message, caught.value.hint) == (message, hint)
