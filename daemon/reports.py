@@ -1,5 +1,7 @@
 """The core's rows as people and scripts see them."""
 
+import shlex
+
 from byway.daemon.core.context import Context
 from byway.daemon.core.lifecycle import state_of
 from byway.daemon.core.node import Node
@@ -8,6 +10,7 @@ from byway.daemon.core.rows import Hosted, Owned, Phase, Try
 from byway.daemon.core.rules import fired_key
 from byway.protocol.cells import STEP_BEGUN, STEP_DONE
 from byway.protocol.codec import encode
+from byway.protocol.errors import EXIT_NOT_FOUND
 from byway.protocol.ids import child_id, gate_id, short
 from byway.protocol.limits import CHUNK_BYTES
 from byway.protocol.queries import (
@@ -24,6 +27,7 @@ from byway.protocol.tasks import Outcome, State, Task
 from byway.protocol.text import clip, format_duration
 
 COMMAND_CHARS_MAX = 4096  # The journal has the rest.
+HINT_CHARS_MAX = 80  # Of a command that a hint repeats.
 QUIET_SECONDS = 5.0  # A shorter wait is not worth a remark.
 
 
@@ -146,11 +150,21 @@ def verdict_of(task: Owned, outcome: Outcome, node: Node) -> Verdict:
     verdict = Verdict(outcome.status, report, remark, outcome.hint)
     if spec.batch and outcome.exit_code:
         verdict.status = outcome.exit_code  # However it was stopped.
+    if remark and outcome.exit_code == EXIT_NOT_FOUND and not outcome.hint:
+        verdict.hint = _shell_hint(spec.argv)
     if not remark and _undoes_nothing(task.definition, node.context):
         verdict.remark = f"--undoes {spec.undoes!r} is the key of no sibling or step"
         verdict.hint = "check its spelling, or `byway resume` cannot tell what was undone"
     verdict.harvest = harvest_of(task, outcome)
     return verdict
+
+
+def _shell_hint(argv: list[bytes]) -> str:
+    """For a whole command line that was given as one word, as ssh would take it."""
+    if len(argv) != 1 or b" " not in argv[0]:
+        return ""
+    line = shlex.quote(argv[0].decode(errors="replace"))
+    return f"there is no shell: write `-- sh -c {line if len(line) <= HINT_CHARS_MAX else 'LINE'}`"
 
 
 def _undoes_nothing(task: Task, context: Context) -> bool:

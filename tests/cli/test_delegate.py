@@ -45,6 +45,7 @@ def test_arguments_are_untouched(node):
         (["sh", "-c", "kill -USR1 $$"], 138, b"killed by signal 10"),
         (["sh", "-c", "kill 0"], 143, b"killed by signal 15"),
         (["no-such-program"], 127, b"no-such-program: command not found"),
+        (["ls | wc"], 127, b"hint: there is no shell: write `-- sh -c 'ls | wc'`"),
         (["/etc/passwd"], 126, b"cannot execute /etc/passwd: Permission denied"),
         (["/"], 126, b"cannot execute /"),
     ],
