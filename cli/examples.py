@@ -13,7 +13,7 @@ EXAMPLES: dict[str, list[str]] = {
         "byway join TOKEN && byway up             # on each of the others",
         "byway resume --help",
     ],
-    "byway demo": ["byway demo", "byway demo /tmp/tour"],
+    "byway demo": ["byway demo", "byway demo ~/src -o tour.html"],
     "byway init": ["byway init", "byway init --name ash"],
     "byway invite": ["byway invite", "byway invite --uses 5 --expires 1h"],
     "byway join": ["byway join TOKEN --name birch", "ssh ash byway invite | byway join -"],
