@@ -13,8 +13,6 @@ import re
 import shutil
 import sqlite3
 import statistics
-import sys
-import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -27,7 +25,7 @@ from byway.journal.reader import Reader
 from byway.journal.writer import Journal
 from byway.protocol.ids import ID_CHARS
 from byway.protocol.records import Record, Row, Shelf
-from lab import installing
+from lab import benching
 
 RATIO_TARGET = 1.3
 ITEMS_PER_BATCH = 99
@@ -176,13 +174,9 @@ def main():
     kept = options.keep
     if kept and kept.exists() and not (kept / "journal.db").exists():
         parser.error(f"{kept} is not a node that --keep left")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
-    # Not in /tmp, which may be a tmpfs, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir=installing.CHECKOUT / "build") as name:
-        folder = Path(name)
-        programs = installing.install(installing.copy_source(folder / "source"), folder / "venv")
-        os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
+    benching.enclose()
+    with benching.scratch() as folder:
+        programs = benching.install(folder)
         with lab.Lan(folder / "pair") as lan:
             empty, aged = lan.add(), lan.add()
             if kept and kept.exists():

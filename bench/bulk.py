@@ -8,7 +8,6 @@ import argparse
 import hashlib
 import json
 import os
-import platform
 import random
 import resource
 import sqlite3
@@ -17,11 +16,10 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
 import lab
-from lab import enclosure, installing
+from lab import benching, enclosure
 from lab.sshd import Sshd
 
 LARGE_BYTES = 10**9
@@ -219,19 +217,10 @@ def main():
     options = parser.parse_args()
     if options.rounds < 1 or not options.scale * SMALL_FILES >= 1:
         parser.error("a median needs at least one sample, and a sample at least one file")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
-    build = installing.CHECKOUT / "build"  # Not /tmp, which may be a tmpfs.
-    build.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=build) as name:
-        folder = Path(name)
-        programs = installing.install(installing.copy_source(folder / "source"), folder / "venv")
-        os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
-        print(
-            f"Medians with Python {platform.python_version()} on {os.cpu_count()} cores"
-            f" ({platform.machine()}), load {os.getloadavg()[0]:.1f}",
-            flush=True,
-        )
+    benching.enclose()
+    with benching.scratch() as folder:
+        benching.install(folder)
+        print(f"Medians with {benching.machine()}", flush=True)
         chosen = [parts[options.part]] if options.part else parts.values()
         met = [bench(folder, options.rounds, options.scale) for bench in chosen]
     sys.exit(0 if all(met) else 1)

@@ -9,8 +9,6 @@ import os
 import platform
 import random
 import resource
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +17,7 @@ import lab
 from byway.client.calls import call
 from byway.files.home import Home
 from byway.protocol.operating import NodeReport, Status
-from lab import installing
+from lab import benching
 
 HOSTS_MAX = 254
 MEETING_SECONDS_TARGET = 10
@@ -172,16 +170,12 @@ def main():
         parser.error(f"a crowd has 2 to {HOSTS_MAX} nodes")
     if min(options.minutes, options.idle) < 0 or options.at_once < 1:
         parser.error("times cannot be negative, and --at-once is at least 1")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
+    benching.enclose()
     _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
     print(f"Python {platform.python_version()} on {os.cpu_count()} cores ({platform.machine()})")
-    # Not in /tmp, which may be a tmpfs, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir=installing.CHECKOUT / "build") as name:
-        folder = Path(name)
-        programs = installing.install(installing.copy_source(folder / "source"), folder / "venv")
-        os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
+    with benching.scratch() as folder:
+        benching.install(folder)
         for number, count in enumerate(options.nodes):
             with lab.Lan(folder / str(number)) as lan:
                 measure(lan, count, options)

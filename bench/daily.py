@@ -7,17 +7,15 @@ The large file needs six times its size in free disk. It exits with 1 if a targe
 import argparse
 import hashlib
 import os
-import platform
 import random
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import lab
 from byway.protocol.errors import BywayError
 from byway.protocol.text import format_size, parse_size
-from lab import installing
+from lab import benching
 
 FILE_BYTES_MAX = 16 << 10  # Sizes are spread evenly up to this, much as in a tree of source code.
 FILES_PER_FOLDER = 50
@@ -117,24 +115,18 @@ def main():
     options = parser.parse_args()
     if min(options.files, options.items) < 0:
         parser.error("a count cannot be negative")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    print(
-        f"Python {platform.python_version()} on {os.cpu_count()} cores"
-        f" ({platform.machine()}), load {os.getloadavg()[0]:.1f}"
-    )
+    benching.enclose()
+    benching.put_on_path(Path(sys.executable).parent)
+    print(benching.machine())
     parts = {
         measure_resend: options.files,
         measure_large_file: options.size,
         measure_batch: options.items,
     }
-    build = installing.CHECKOUT / "build"  # Not /tmp, which may be a tmpfs.
-    build.mkdir(exist_ok=True)
     met = True
     for measure, amount in parts.items():
         if amount:
-            with tempfile.TemporaryDirectory(dir=build) as folder, lab.Lan(folder) as lan:
+            with benching.scratch() as folder, lab.Lan(folder) as lan:
                 met &= measure(*lan.cluster(2), amount)
     sys.exit(0 if met else 1)
 

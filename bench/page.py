@@ -17,6 +17,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 import lab
+from lab import benching
 
 BROWSER = "chromium-headless-shell"
 BATCHES = 10
@@ -106,9 +107,8 @@ def main():
         parser.error(f"--tasks must be at least {BATCHES}")
     if not shutil.which(BROWSER):
         sys.exit(f"bench: there is no {BROWSER}\nhint: install the Debian package of that name")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    benching.enclose()
+    benching.put_on_path(Path(sys.executable).parent)
     path = options.page.absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     if not (options.again and path.exists()):

@@ -6,20 +6,15 @@ Run it with `scripts/bench spine`. It measures an ordinary install, since the ed
 
 import argparse
 import json
-import os
-import platform
 import random
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import lab
 from byway.client.calls import call
 from byway.files.home import Home
 from byway.protocol.operating import Peers, Roster
-from lab import installing
+from lab import benching
 
 # This runs on the host, so that the cost of entering its namespaces is in neither figure.
 STOPWATCH = """
@@ -106,17 +101,10 @@ def main():
     options = parser.parse_args()
     if min(options.rounds, options.pairs) < 1:
         parser.error("a median needs at least one sample")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
-    # Not in /tmp, which may be a tmpfs, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir=installing.CHECKOUT / "build") as name:
-        folder = Path(name)
-        programs = installing.install(installing.copy_source(folder / "source"), folder / "venv")
-        os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
-        print(
-            f"Medians with Python {platform.python_version()} on {os.cpu_count()} cores"
-            f" ({platform.machine()}), load {os.getloadavg()[0]:.1f}"
-        )
+    benching.enclose()
+    with benching.scratch() as folder:
+        programs = benching.install(folder)
+        print(f"Medians with {benching.machine()}")
         with lab.Lan(folder / "pair") as lan:
             measure_liveness(lan, options.rounds)
         with lab.Lan(folder / "single") as lan:

@@ -9,8 +9,6 @@ target is missed or an engine fails.
 import argparse
 import os
 import sys
-import tempfile
-from pathlib import Path
 
 from contest import report
 from contest.engines import ENGINES
@@ -18,7 +16,7 @@ from contest.rows import ROWS, Target
 from contest.stage import Failed
 
 import lab
-from lab import installing
+from lab import benching, installing
 
 INSTALL = installing.CHECKOUT / ".venv" / "ordinary"  # Each run replaces only Byway in it.
 GROWTH_MAX = 1.3  # Of the time for each task, when there are more of them.
@@ -138,12 +136,10 @@ def main():
             engines[engine.name] = engine
         except lab.Unavailable as reason:
             print(f"{engine.name} is skipped: {reason}")
-    if not lab.enclose():
-        sys.exit("bench: this user may not make namespaces\nhint: run it as root")
-    # Not in /tmp, which may be a tmpfs, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir=installing.CHECKOUT / "build") as folder:
+    benching.enclose()
+    with benching.scratch() as folder:
         report.print_machine(folder, dict.fromkeys(versions))
-        contest = Contest(Path(folder), engines, options)
+        contest = Contest(folder, engines, options)
         for row in options.rows:
             (contest.grow if options.scale > 1 else contest.compare)(row)
     sys.exit(0 if contest.passed else 1)
