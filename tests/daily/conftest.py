@@ -23,3 +23,15 @@ def gate(pair, tmp_path):
 @pytest.fixture
 def project(pair, tmp_path):
     return Project(*pair.hosts, tmp_path.name)
+
+
+@pytest.fixture
+def ash(pair):
+    return pair.hosts[0]
+
+
+@pytest.fixture
+def shared(pair, tmp_path):
+    """A new folder that both hosts see."""
+    (folder := pair.shared / tmp_path.name).mkdir()
+    return folder

@@ -58,3 +58,7 @@ def picture(folder):
         for path in folder.rglob("*")
         if ".git" not in path.parts
     }
+
+
+def lines(items):
+    return "".join(f"{item}\n" for item in items).encode()

@@ -9,7 +9,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from daily.projects import sh
+from daily.projects import lines, sh
 
 from lab import Lan, wait_until
 
@@ -26,22 +26,6 @@ def pair(isolated, tmp_path_factory):
         birch.up("--slots", 2, "--label", "disk=ssd")
         lan.converge()
         yield lan
-
-
-@pytest.fixture
-def ash(pair):
-    return pair.hosts[0]
-
-
-@pytest.fixture
-def shared(pair, tmp_path):
-    """A new folder that both hosts see."""
-    (folder := pair.shared / tmp_path.name).mkdir()
-    return folder
-
-
-def lines(items):
-    return "".join(f"{item}\n" for item in items).encode()
 
 
 def each(host, items, *arguments, **options):

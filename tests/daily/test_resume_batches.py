@@ -2,27 +2,12 @@
 
 import subprocess
 
-import pytest
+from daily.projects import lines
 
 from lab import wait_until
 
 # An item notes that it ran, and fails while a file with its name exists.
 ITEM = 'echo "$BYWAY_ITEM" >> "$0/ran"; echo "from $BYWAY_ITEM"; test ! -e "$0/broken-$BYWAY_ITEM"'
-
-
-@pytest.fixture
-def ash(pair):
-    return pair.hosts[0]
-
-
-@pytest.fixture
-def shared(pair, tmp_path):
-    (folder := pair.shared / tmp_path.name).mkdir()
-    return folder
-
-
-def lines(items):
-    return "".join(f"{item}\n" for item in items).encode()
 
 
 def ran(folder):
