@@ -71,6 +71,27 @@ def test_the_commands_print_what_is_shown(host, page):
         assert re.fullmatch(pattern, output, re.DOTALL), f"{command} printed {output!r}"
 
 
+def test_every_field_of_a_gathered_run_is_described(node):
+    node.byway("approve", node.detach("--ask", "Go?", "--", "byway", "checkpoint", "-m", "why"))
+    node.byway("wait", "last")
+    graph = node.json("gather", "last")
+    rows = [row for rows in graph.values() if isinstance(rows, list) for row in rows]
+    section = (ROOT / "docs/graphs.md").read_text().split("### JSON")[1].split("###")[0]
+    assert [field for field in set(graph).union(*rows) if f"`{field}`" not in section] == []
+
+
+def anchors(page):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_anchors_name_headings(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        assert anchor in anchors(page.parent / path if path else page), f"{path}#{anchor}"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
