@@ -1,6 +1,7 @@
 """`byway resume` and `gather` of runs with batches, files and the bus, on real daemons."""
 
 import subprocess
+from pathlib import Path
 
 from daily.projects import lines
 
@@ -151,6 +152,12 @@ def test_deliveries_are_edges_and_a_resumed_run_hears_each_message_once(ash, sha
     assert ash.byway("resume", "last").stdout == first.stdout
 
 
+def is_asking_nodes(client):
+    """A second thread alone proves nothing: numpy starts one, if sqlite-utils finds it."""
+    sockets = [path for path in Path(f"/proc/{client.pid}/fd").iterdir() if path.is_socket()]
+    return client.num_threads() > 1 and len(sockets) > 1
+
+
 def test_resume_rides_out_restarts_of_the_daemon(lan):
     ash, birch = lan.cluster(2)
     (lan.shared / "broken-b").touch()
@@ -163,7 +170,7 @@ def test_resume_rides_out_restarts_of_the_daemon(lan):
     run, owner = run_of(ash), birch.daemon()
     owner.suspend()
     client = ash.spawn(["byway", "resume", run])
-    wait_until(lambda: [p for p in ash.processes("byway resume") if p.num_threads() > 1])
+    wait_until(lambda: any(map(is_asking_nodes, ash.processes("byway resume"))))
     ash.kill_daemon()
     owner.resume()
     ash.up()
