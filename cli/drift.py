@@ -15,12 +15,11 @@ from byway.cli.parsing import Commands, add_command
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client.calls import exchange, on_every_node
 from byway.files.home import find_home
-from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.queries import Done
 from byway.protocol.requests import Ask
-from byway.protocol.text import clip, printable
+from byway.protocol.text import clip, plural, printable
 from byway.protocol.upkeep import Reconcile
 
 if TYPE_CHECKING:

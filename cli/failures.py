@@ -16,11 +16,10 @@ from byway.cli.survey import survey
 from byway.cli.terminal import print_json, remark, write_all
 from byway.client.connection import NoDaemon
 from byway.files.home import find_home
-from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.ids import short
 from byway.protocol.readable import timestamp
-from byway.protocol.text import clip, printable
+from byway.protocol.text import clip, plural, printable
 
 if TYPE_CHECKING:
     from byway.graph.failures import Group, Sighting

@@ -8,10 +8,9 @@ from byway.cli.parsing import Commands, add_command, add_json, duration
 from byway.cli.terminal import print_json
 from byway.client.calls import call
 from byway.files.home import find_home
-from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.requests import Ask, Setting, Whereabouts
-from byway.protocol.text import format_size, parse_size, printable
+from byway.protocol.text import format_size, parse_size, plural, printable
 from byway.protocol.upkeep import Collect, Collection
 
 

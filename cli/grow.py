@@ -22,7 +22,7 @@ from byway.protocol.growth import (
     Order,
 )
 from byway.protocol.limits import GPUS_MAX, SLOTS_MAX
-from byway.protocol.text import parse_size
+from byway.protocol.text import parse_size, plural
 
 TIME_SECONDS_MIN = 60.0
 
@@ -116,10 +116,13 @@ def grow(options: Namespace) -> int:
     loans = request(session, Grow(order, nodes, most), Loans)
     if nodes:
         had = len(loans.nodes) - loans.submitted
-        besides = f"; {had} of this kind were borrowed already" if had else ""
-        remark(f"submitted {loans.submitted} of {nodes} jobs to {order.engine}{besides}")
+        besides = f"; it had {had} of this kind already" if had else ""
+        remark(f"submitted {loans.submitted} of {plural(nodes, 'job')} to {order.engine}{besides}")
     if most:
-        remark(f"borrowing up to {most} nodes while tasks queue", "`byway grow stop` ends that")
+        remark(
+            f"borrowing up to {plural(most, 'node')} while tasks queue",
+            "`byway grow stop` ends that",
+        )
     if options.wait:
         loans = borrowed.wait(session, loans, until=("alive", "leaving", "ended", "failed"))
     borrowed.show(loans, as_json=options.json)
@@ -149,6 +152,7 @@ def _rehearse(home: Home, order: Order, nodes: int, most: int, *, as_json: bool)
         print_json({"jobs": count, "submission": lender.rehearse(name), "script": script})
         return 0
     later = f", and up to {most} while tasks queue" if most else ""
-    remark(f"would submit {count} such jobs now{later}, each with its own name and invitation")
+    jobs = plural(count, "such job")
+    remark(f"would submit {jobs} now{later}, each with its own name and invitation")
     print(f"{lender.rehearse(name)}\n\n# job.sh, less the invitation:\n{script}", end="")
     return 0

@@ -277,6 +277,6 @@ def check_together(options: Map) -> None:
 def _unknown(flag: str, known: list[str]) -> BywayError:
     import difflib
 
-    near = difflib.get_close_matches(flag, known, n=1)
+    near = difflib.get_close_matches({"--retry": "--retries"}.get(flag, flag), known, n=1)
     hint = f"did you mean {near[0]}?" if near else f"put the command after `--`; {HELP_HINT}"
     return BywayError(f"there is no option {flag}", hint)

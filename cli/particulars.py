@@ -15,12 +15,11 @@ from byway.client.calls import call
 from byway.client.session import Session
 from byway.files.home import Home
 from byway.files.trees import read_entries, verified
-from byway.graph.counting import plural
 from byway.protocol.errors import BywayError
 from byway.protocol.limits import CHUNK_BYTES
 from byway.protocol.operating import Peers, Roster
 from byway.protocol.tasks import Data, Task
-from byway.protocol.text import clip, format_size
+from byway.protocol.text import clip, format_size, plural
 from byway.protocol.trees import Kind, shown
 
 T = TypeVar("T")

@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from byway.graph.complaints import complaint
-from byway.graph.counting import plural
 from byway.graph.drift import Finding, drift
 from byway.graph.failures import failures
 from byway.graph.gates import gates
@@ -22,7 +21,7 @@ from byway.protocol.agents import Usage
 from byway.protocol.ids import short
 from byway.protocol.records import Decision, decode_body
 from byway.protocol.tasks import Spec
-from byway.protocol.text import clip, format_duration, format_size, printable
+from byway.protocol.text import clip, format_duration, format_size, plural, printable
 
 TEXT_CHARS_MAX = 8000  # Of a command, a message or a reason.
 EVIDENCE_MAX = 10  # The records that are listed under one finding.

@@ -8,9 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from byway.graph.counting import plural
 from byway.graph.model import EntryRow, Graph, TaskRow
-from byway.protocol.text import clip, format_duration, printable
+from byway.protocol.text import clip, format_duration, plural, printable
 
 LINE_CHARS_MAX = 48
 FILES_EACH_MAX = 4  # Of those that one task made.

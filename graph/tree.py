@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from byway.graph.counting import plural
 from byway.graph.gates import gates
 from byway.graph.model import NOT_SEEN, REUSED, AttemptRow, Graph, ItemRow, TaskRow
 from byway.graph.usage import bill
 from byway.protocol.ids import SHORT_ID_CHARS, short
 from byway.protocol.tasks import State
-from byway.protocol.text import clip, format_duration, printable
+from byway.protocol.text import clip, format_duration, plural, printable
 
 CHILDREN_UNFOLDED_MAX = 16  # Beyond this, only some children are shown and the rest are counted.
 CHILDREN_QUIET_SHOWN = 5  # In a fold, children with nothing to tell fill up to this many lines.

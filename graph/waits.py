@@ -2,12 +2,11 @@
 
 from msgspec import Struct
 
-from byway.graph.counting import plural
 from byway.graph.model import TaskRow
 from byway.graph.trail import Entry, Trail
 from byway.protocol.cells import STEP_BEGUN, STEP_DONE, TIMER
 from byway.protocol.tasks import Spec
-from byway.protocol.text import format_duration, format_size
+from byway.protocol.text import format_duration, format_size, plural
 
 
 class Wait(Struct):

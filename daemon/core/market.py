@@ -13,6 +13,7 @@ from byway.daemon.core.placement import SLOTS, Need, lacks, place, suits
 from byway.daemon.core.queue import Queue
 from byway.daemon.core.reputation import Reputation
 from byway.daemon.core.slots import Slots, lane_of
+from byway.protocol.ids import is_called
 from byway.protocol.tasks import Member, Task
 from byway.protocol.traffic import Load, Profile
 
@@ -170,7 +171,11 @@ class Market:
             for prospect in sponsor.prospects if not need.on else ():
                 if suits(prospect, need):
                     lacking[f"{prospect.name} from `byway grow` on {sponsor.name}"] = None
-        return ", or ".join(lacking) or "a node that suits it to come back"
+        return ", or ".join(lacking) or f"{self._called(need.on)} to come back"
+
+    def _called(self, text: str) -> str:
+        named = (member.name for member in self._context.members() if is_called(member, text))
+        return next(named, "a node that suits it")
 
     def _loads(self) -> dict[str, Load]:
         me = self._context.me.id

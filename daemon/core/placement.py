@@ -54,7 +54,7 @@ def _demands(need: Need) -> list[Demand]:
 
     def secret(name: str) -> Demand:
         fix = f"give it with `byway secret set {name} --all`"
-        return Demand(lambda m: name in m.secrets, f"the secret {name}", lambda m: "none such", fix)
+        return Demand(lambda m: name in m.secrets, f"the secret {name}", lambda m: "not", fix)
 
     return [
         Demand(
@@ -111,7 +111,10 @@ def _model_demands(need: Need) -> list[Demand]:
         ]
         return ", ".join(names) or "none"
 
-    add = "add [models.NAME] to a node's config.toml, or start it with ANTHROPIC_API_KEY set"
+    add = (
+        "add [models.NAME] to a node's config.toml, or start it with ANTHROPIC_API_KEY set; "
+        "give a model's key with `byway secret set NAME`"
+    )
     price = "give the model an input_price and an output_price, or use --max-total-tokens"
     served = Demand(
         lambda m: bool(fitting(m)), f"the model {wanted}" if wanted else "a model", listed, add

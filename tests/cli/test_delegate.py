@@ -124,6 +124,7 @@ def test_a_broken_pipe_ends_quietly(node):
     ("arguments", "cause"),
     [
         ([], "there is no command to run"),
+        (["--retry", "2", "--", "true"], "did you mean --retries?"),
         (["--retrys", "2", "--", "true"], "did you mean --retries?"),
         (["--slots", "0", "--", "true"], "--slots: '0' is not a number from 1"),
         (["--timeout", "soon", "--", "true"], "'soon' is not a duration"),

@@ -57,8 +57,12 @@ def test_a_job_that_waits_is_cancelled_by_release(site):
     site.grow("--nodes", 3)
     [waiting] = site.loans("pending")
     site.ash.byway("grow", "release", waiting["name"])
-    wait_until(lambda: waiting["job"] not in site.engine.jobs())
-    assert len(site.engine.jobs()) == len(site.loans("alive")) == 2
+    assert len(site.loans("alive")) == 2
+    if site.kind != "ray":  # Which stops a job only once it has found room for it.
+        wait_until(lambda: waiting["job"] not in site.engine.jobs())
+    site.ash.byway("grow", "release", "--all")
+    site.assert_nothing_is_left()
+    assert [loan["node"] for loan in site.loans() if loan["name"] == waiting["name"]] == [None]
 
 
 def test_the_invitation_of_a_released_job_admits_nobody(site):
