@@ -37,7 +37,7 @@ def show(loans: Loans, *, as_json: bool) -> None:
     rows = [["NAME", "STATE", "JOB", "HOST", "ENDS", ""]]
     for loan in loans.nodes:
         ends = f"{loan.ends[:19]}Z" if loan.ends else ""
-        partial = "; the end of its journal was not copied" if loan.copy == "partial" else ""
+        partial = "; not all of it was copied" if loan.copy == "partial" else ""
         note = (loan.reason or "") + partial
         rows.append([loan.name, loan.state, loan.job or "", loan.host or "", ends, note])
     if loans.nodes:

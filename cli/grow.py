@@ -113,7 +113,27 @@ def grow(options: Namespace) -> int:
     if not (home.via or home.in_cluster):
         raise BywayError("this node is not in a cluster", "make one with `byway init`")
     session = Session(home, remark)
-    loans = request(session, Grow(order, nodes, most), Loans)
+    try:
+        loans = request(session, Grow(order, nodes, most), Loans)
+        _tell(loans, order, nodes, most)
+        if options.wait:
+            loans = borrowed.wait(session, loans, until=("alive", "leaving", "ended", "failed"))
+    except KeyboardInterrupt:
+        remark("the daemon goes on with the order", "`byway grow release --all` calls it off")
+        raise
+    borrowed.show(loans, as_json=options.json)
+    for loan in loans.nodes:
+        if loan.state == "failed":
+            hint = "see the job's log in Ray's dashboard"
+            if order.engine == "slurm":
+                hint = "to keep a job's log, add `-- --output=FILE`"
+            raise BywayError(f"{loan.name} failed: {loan.reason}", hint)
+        if loan.state == "ended" and not loan.node:
+            raise BywayError(f"{loan.name} never came: {loan.reason}", "order it again")
+    return 0
+
+
+def _tell(loans: Loans, order: Order, nodes: int, most: int) -> None:
     if nodes:
         had = len(loans.nodes) - loans.submitted
         besides = f"; it had {had} of this kind already" if had else ""
@@ -123,16 +143,6 @@ def grow(options: Namespace) -> int:
             f"borrowing up to {plural(most, 'node')} while tasks queue",
             "`byway grow stop` ends that",
         )
-    if options.wait:
-        loans = borrowed.wait(session, loans, until=("alive", "leaving", "ended", "failed"))
-    borrowed.show(loans, as_json=options.json)
-    for loan in loans.nodes:
-        if loan.state == "failed":
-            hint = "see the job's log in Ray's dashboard"
-            if order.engine == "slurm":
-                hint = "to keep a job's log, add `-- --output=FILE`"
-            raise BywayError(f"{loan.name} failed: {loan.reason}", hint)
-    return 0
 
 
 def _rehearse(home: Home, order: Order, nodes: int, most: int, *, as_json: bool) -> int:

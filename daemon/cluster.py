@@ -15,6 +15,7 @@ from byway.protocol.queries import (
     ReadBlob,
     ReadBlobs,
     ReadEnd,
+    ReadItems,
     ReadOutput,
 )
 from byway.protocol.tasks import Member
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MEMBERSHIP = "membership"  # The bell that rings when a peer comes up, or is revoked.
-_INHERITED = (ReadOutput, ReadEnd, ReadBlob, ReadBlobs)
+_INHERITED = (ReadOutput, ReadEnd, ReadItems, ReadBlob, ReadBlobs)
 
 
 class Cluster:

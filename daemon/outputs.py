@@ -35,6 +35,7 @@ from byway.protocol.records import Shelf
 from byway.protocol.tasks import NO_DATA, Outcome
 
 ITEMS_PER_PAGE_MAX = 256
+INHERITED_ITEM = "item/"  # Before its key, on that shelf.
 HOLDUP_CHECK_SECONDS = 2.0  # Time and lost links ring no bell.
 
 decode_owned = Decoder[Owned](Owned)
@@ -60,12 +61,14 @@ class Outputs:
         self._runner = runner
         self._bells = bells
 
+    def _task_row(self, task: str) -> bytes | None:
+        return self._reader.row(Shelf.TASKS, task) or self._reader.row(Shelf.INHERITED, task)
+
     def _owned(self, task: str) -> Owned:
-        row = self._reader.row(Shelf.TASKS, task) or self._reader.row(Shelf.INHERITED, task)
-        if row is None:
+        if (row := self._task_row(task)) is None:
             raise BywayError(
                 f"{self._context.me.name} has no record of task {short(task)}",
-                "`byway gc` may have taken it, or its journal was restored; see `gather`",
+                "`byway gc` may have taken it, or it was lost with a journal; see `gather`",
             )
         return decode_owned(row)
 
@@ -151,10 +154,11 @@ class Outputs:
             if batch.tally is None:
                 raise BywayError(f"task {short(query.task)} is not a batch")
             page, room = Items([], batch.tally), CHUNK_BYTES
+            inherited = batch.definition.owner != self._context.me.id
             last = min(batch.tally.ended, query.after + ITEMS_PER_PAGE_MAX)
             with self._reader.snapshot():
                 for number in range(query.after, last):
-                    if room <= 0 or not (end := self._item_end(query, number)):
+                    if room <= 0 or not (end := self._item_end(query, number, inherited)):
                         break
                     page.ends.append(end)
                     room -= len(encode(end))
@@ -165,15 +169,21 @@ class Outputs:
                 return page
             await self._bells.wait(query.task)
 
-    def _item_end(self, query: ReadItems, number: int) -> ItemEnd | None:
+    def _listed(self, query: ReadItems, number: int, inherited: bool) -> bytes | None:
+        """An inherited batch has only the order of its list."""
+        if inherited:
+            return self._reader.row(Shelf.INHERITED, INHERITED_ITEM + item_key(query.task, number))
         if not query.in_order:
             if not (index := self._reader.row(Shelf.COUNTS, end_key(query.task, number))):
                 return None
             number = _decode_count(index)
-        if not (row := self._reader.row(Shelf.ITEMS, item_key(query.task, number))):
+        return self._reader.row(Shelf.ITEMS, item_key(query.task, number))
+
+    def _item_end(self, query: ReadItems, number: int, inherited: bool) -> ItemEnd | None:
+        if not (row := self._listed(query, number, inherited)):
             return None
         listed = _decode_listed(row)
-        row = self._reader.row(Shelf.TASKS, child_id(query.task, listed.key))
+        row = self._task_row(child_id(query.task, listed.key))
         if not row or not (outcome := (task := decode_owned(row)).outcome):
             return None
         verdict, copy = (

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from operator import attrgetter
 
 import trio
 
@@ -16,6 +17,7 @@ from byway.daemon.leftovers import Setup
 from byway.daemon.sweep import Marks, stored
 from byway.files.blobs import Blobs, size_of
 from byway.files.home import Home
+from byway.journal.copies import copied_activity
 from byway.journal.inventory import Inventory, Run
 from byway.protocol.errors import BywayError
 from byway.protocol.records import Shelf
@@ -86,6 +88,17 @@ def _histories(inventory: Inventory, runs: list[Run]) -> set[str]:
     }
 
 
+def _dated(home: Home, inventory: Inventory, runs: list[Run]) -> list[Run]:
+    """Slow. A run that is here only in borrowed nodes' copies takes its place by their records."""
+
+    def dated(run: Run) -> Run:
+        times = (copied_activity(home, node, run.id)[0] for node in inventory.copies(run.id))
+        return run._replace(time=max(times, default=0.0))
+
+    guests = sorted((dated(run) for run in runs if not run.position), key=attrgetter("time"))
+    return list(heapq.merge(guests, (run for run in runs if run.position), key=attrgetter("time")))
+
+
 async def choose(
     home: Home, inventory: Inventory, cluster: Cluster, rules: Rules, idle: list[Setup], busy: int
 ) -> Choice:
@@ -99,6 +112,8 @@ async def choose(
         runs = await trio.to_thread.run_sync(inventory.all_runs)
     elif rules.older_than is not None:
         runs = await trio.to_thread.run_sync(inventory.early_runs, now - rules.older_than, now)
+
+    runs = await trio.to_thread.run_sync(_dated, home, inventory, runs)
 
     def idle_for(item: Run | Setup) -> float:
         return max(0.0, now - (item.time if isinstance(item, Run) else item.used))

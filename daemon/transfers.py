@@ -88,19 +88,23 @@ class Transfers:
         await trio.to_thread.run_sync(discard_damage, self._blobs, data)
         return Done()
 
-    async def pull(self, data: Data, holder: str) -> None:
-        """Have the blob here; or, for a tree, all of its blobs."""
+    async def pull(self, data: Data, holder: str, spare: int = 0) -> None:
+        """Have the blob here; or, for a tree, all of its blobs.
+
+        Given `spare`, it raises NoRoom rather than leave fewer bytes than that free.
+        """
         async with self._locks.setdefault(data, trio.Lock()):
             if not self._blobs.lacking([data]):
                 return
             if data.tree:
-                await self._pull_tree(data, holder)
+                await self._pull_tree(data, holder, spare)
                 return
+            self._check_room([data], spare)
             part = f"{self._home.spool}/{data.blob}.part"
             await self.complete(data, holder, part, lambda: None)
             remove(part)
 
-    async def _pull_tree(self, tree: Data, holder: str) -> None:
+    async def _pull_tree(self, tree: Data, holder: str, spare: int) -> None:
         check_manifest_size(tree.size)
         pieces = [
             (await self._cluster.ask(holder, ReadBlob(tree, offset), Chunk)).content
@@ -108,15 +112,20 @@ class Transfers:
         ]
         root = b"".join(verified(tree, pieces))
         pages = pages_of(root)
-        await self._pull_all(pages, holder)
+        await self._pull_all(pages, holder, spare)
         for start in range(0, len(pages), PAGES_AT_ONCE_MAX):
             contents = read_blobs(pages[start : start + PAGES_AT_ONCE_MAX], self._blobs)
             files = [data for page in contents for data in files_of(b"".join(page))]
-            await self._pull_all(files, holder)
+            await self._pull_all(files, holder, spare)
         await trio.to_thread.run_sync(self._blobs.put_root, root)
 
-    async def _pull_all(self, blobs: list[Data], holder: str) -> None:
+    def _check_room(self, blobs: list[Data], spare: int) -> None:
+        if spare:
+            self._blobs.check_room(blobs, spare)
+
+    async def _pull_all(self, blobs: list[Data], holder: str, spare: int) -> None:
         lacking = await trio.to_thread.run_sync(self._blobs.lacking, blobs)
+        self._check_room(lacking, spare)
         if small := [data for data in lacking if data.size <= CHUNK_BYTES]:
             await self._pull_small(small, holder)
         for data in lacking:

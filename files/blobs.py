@@ -158,21 +158,24 @@ class Blobs:
     def take(self, snapshot: Snapshot, *, abandoned: bool) -> Data:
         """As `store`, but never fills the disk in vain. If room is short, and nothing will write to
         the files again, they are linked. They keep their modes, so that this can be repeated."""
-        if abandoned and 2 * self._needed(snapshot) > self._free():
+        if abandoned and 2 * self._needed(self.lacking(snapshot.blobs)) > self._free():
             for data in self.lacking(snapshot.blobs):
                 if (path := snapshot.path_of(data)) and os.lstat(path).st_nlink == 1:
                     with suppress(OSError):  # Such as another user's file, which is then copied.
                         os.utime(path)
                         sync(os.fsdecode(path))
                         self._link(os.fsdecode(path), data)
-        if (needed := self._needed(snapshot)) > (free := self._free()):
-            sizes = f"they need {format_size(needed)}, and {format_size(free)} is free"
-            raise NoRoom(errno.ENOSPC, sizes)
+        self.check_room(self.lacking(snapshot.blobs))
         return self.store(snapshot)
 
-    def _needed(self, snapshot: Snapshot) -> int:
+    def check_room(self, blobs: list[Data], spare: int = 0) -> None:
+        if (needed := self._needed(blobs)) > (free := max(0, self._free() - spare)):
+            sizes = f"they need {format_size(needed)}, and {format_size(free)} is free"
+            raise NoRoom(errno.ENOSPC, sizes)
+
+    def _needed(self, blobs: list[Data]) -> int:
         block = os.statvfs(self._folder).f_frsize
-        return sum(data.size + -data.size % block for data in self.lacking(snapshot.blobs))
+        return sum(data.size + -data.size % block for data in blobs)
 
     def _free(self) -> int:
         disk = os.statvfs(self._folder)

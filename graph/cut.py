@@ -19,7 +19,7 @@ _decode_record = Decoder[Record](Record)
 
 
 def read_cut(run: str, sources: list[Source], pile: Pile) -> list[Gap]:
-    """Fill the pile. Gives the sources that failed."""
+    """Fill the pile. Gives the gaps that only the sources know of."""
     gaps = []
     tails: list[tuple[str, list[Record]]] = []
 
@@ -54,7 +54,8 @@ def read_cut(run: str, sources: list[Source], pile: Pile) -> list[Gap]:
     pile.reached |= whole
     pile.witnesses |= whole
     pile.cut_off = {node: (cut.sponsor, cut.at) for node, cut in cut_off.items()}
-    return gaps
+    uncopied = {node: gap for source in sources for node, gap in source.uncopied.items()}
+    return gaps + [uncopied[node] for node in sorted(uncopied)]
 
 
 def _active_later(pile: Pile, nodes: set[str]) -> set[str]:

@@ -39,7 +39,7 @@ class Node(Struct, frozen=True):
 
 
 class Gap(Struct, frozen=True):
-    kind: Literal["unreached", "missing", "unreadable", "collected"]
+    kind: Literal["unreached", "missing", "unreadable", "collected", "uncopied"]
     node: str | None
     detail: str
 

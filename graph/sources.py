@@ -17,7 +17,7 @@ from byway.client.calls import call, expect, on_every_node
 from byway.client.connection import Connection, NoDaemon
 from byway.files.home import Home, user_name
 from byway.graph import schema
-from byway.graph.model import Graph, RecordRow
+from byway.graph.model import Gap, Graph, RecordRow
 from byway.graph.pile import split_id
 from byway.journal.copies import read_copy
 from byway.journal.reader import Reader
@@ -55,6 +55,7 @@ class Source(ABC):
         self.read_at: dict[str, float] = {}  # When each was last read.
         self.sponsors: dict[str, str] = {}  # Of the nodes for which it has read a copy.
         self.cut_off: dict[str, CutOff] = {}
+        self.uncopied: dict[str, Gap] = {}
         self._positions: dict[tuple[str, str], int] = {}
 
     @abstractmethod
@@ -75,6 +76,11 @@ class Source(ABC):
             self._take(node, sponsor, page, sink)
             more = page.more
         self.sponsors[node] = sponsor
+        self.uncopied.pop(node, None)
+        if page.uncopied:
+            name, count = page.names[node], f"{page.uncopied:,}"
+            detail = f"{name} was borrowed, and its sponsor lacks {count} of its outputs and files"
+            self.uncopied[node] = Gap("uncopied", name, detail)
         if page.ending == "whole":
             self.reached.add(node)
         else:
@@ -144,6 +150,10 @@ class GatheredFile(Source):
                 sink(node, records, {})
         self.reached = {node.id for node in self.graph.nodes if node.reached}
         self.collected = {node.id for node in self.graph.nodes if node.collected}
+        ids = {node.name: node.id for node in self.graph.nodes}
+        for gap in self.graph.gaps:
+            if gap.kind == "uncopied" and gap.node in ids:
+                self.uncopied[ids[gap.node]] = gap
         self.read_at = {node.id: node.read_at for node in self.graph.nodes if node.read_at}
 
     def _record(self, row: RecordRow) -> Record:

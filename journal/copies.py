@@ -6,8 +6,11 @@ original, and one row in it says how far it goes.
 
 import os
 from contextlib import closing, suppress
+from typing import NamedTuple
 
-from byway.files.blobs import size_of
+from msgspec.structs import replace
+
+from byway.files.blobs import Blobs, size_of
 from byway.files.home import Home, sync
 from byway.files.removal import remove_tree
 from byway.journal.inventory import Inventory
@@ -18,7 +21,7 @@ from byway.protocol.errors import BywayError
 from byway.protocol.growth import Tail
 from byway.protocol.queries import Page
 from byway.protocol.records import Row, Shelf
-from byway.protocol.tasks import Member
+from byway.protocol.tasks import Data, Member
 from byway.protocol.versions import RELEASE
 
 _EXTENT_KEY = "extent"
@@ -28,10 +31,22 @@ class Extent(Plain):
     position: int = 0  # In the original.
     read_at: float = 0.0
     open_runs: list[str] | None = None  # None if the original went on past that position.
-    examined: int = 0  # In the copy. The blobs that are named up to here are at the sponsor.
-    whole: bool = False
+    final: bool = False  # The node wrote nothing after that.
 
 
+class Debt(NamedTuple):
+    """A blob that a copied record names, and that has yet to come."""
+
+    run: str
+    data: Data
+
+    def row(self) -> Row:
+        """As the sponsor's journal has it for good, and a copy until it is paid."""
+        key = f"{self.run}/{self.data.blob}/{self.data.tree}"
+        return Row(Shelf.HOLDS, key, encode(self.data), run=self.run)
+
+
+_decode_data = Decoder[Data](Data)
 _decode_extent = Decoder[Extent](Extent)
 
 
@@ -66,8 +81,11 @@ def _extent(reader: Reader) -> Extent:
 def read_copy(home: Home, node: str, run: str, after: int) -> Page:
     with closing(Reader(copy_path(home, node))) as reader, reader.snapshot():
         page, extent = reader.page(run, after), _extent(reader)
+        owed = [] if page.more else reader.rows_starting(Shelf.HOLDS, f"{run}/", -1)
+    blobs = Blobs(home)  # One that it owes may have come as a result, all the same.
+    page.uncopied = sum(size_of(blobs.path(data)) != data.size for data in map(_decode_data, owed))
     page.read_at = extent.read_at
-    if not extent.whole:
+    if not extent.final:
         page.ending = "open" if extent.open_runs is None or run in extent.open_runs else "closed"
     return page
 
@@ -88,24 +106,18 @@ class Copy:
         self._reader.close()
         self._journal.close()
 
-    def extend(self, tail: Tail) -> None:
-        extent = Extent(tail.position, tail.read_at, tail.open_runs, self.extent.examined)
-        rows = [
-            Row(Shelf.MEMBERS, node, encode(Member(node, name, epoch="")), open=True)
-            for node, name in tail.names.items()
-        ]
-        self._journal.commit(tail.records, [*rows, _row(extent)], None)
+    def extend(self, tail: Tail, debts: list[Debt]) -> None:
+        extent = Extent(tail.position, tail.read_at, tail.open_runs, tail.final)
+        rows = [Row(Shelf.COPIES, _EXTENT_KEY, encode(extent))]
+        rows += (replace(debt.row(), open=True) for debt in debts)
+        for node, name in tail.names.items():
+            rows.append(Row(Shelf.MEMBERS, node, encode(Member(node, name, epoch="")), open=True))
+        self._journal.commit(tail.records, rows, None)
         self.extent = extent
 
-    def unexamined(self) -> Page:
-        return self._reader.page(None, self.extent.examined)
+    def debts(self) -> list[Debt]:
+        rows = self._reader.open_rows(Shelf.HOLDS)
+        return [Debt(key.partition("/")[0], _decode_data(body)) for key, body in rows]
 
-    def mark(self, examined: int, *, whole: bool = False) -> None:
-        old = self.extent
-        extent = Extent(old.position, old.read_at, old.open_runs, examined, whole)
-        self._journal.commit([], [_row(extent)], None)
-        self.extent = extent
-
-
-def _row(extent: Extent) -> Row:
-    return Row(Shelf.COPIES, _EXTENT_KEY, encode(extent))
+    def pay(self, debts: list[Debt]) -> None:
+        self._journal.commit([], [replace(debt.row(), body=None) for debt in debts], None)

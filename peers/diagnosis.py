@@ -11,9 +11,10 @@ from byway.peers.revocations import Revoked
 from byway.peers.survey import Sighting, Survey
 from byway.peers.tunnels import is_tunnel
 from byway.protocol.errors import BywayError, Unreachable
+from byway.protocol.growth import BORROWED
 from byway.protocol.ids import short
 from byway.protocol.operating import Finding
-from byway.protocol.text import format_duration
+from byway.protocol.text import format_duration, plural
 from byway.protocol.versions import RELEASE
 
 SKEW_SECONDS_MAX = 10.0
@@ -26,7 +27,10 @@ def diagnose(survey: Survey) -> Iterator[Finding]:
     if verdict := survey.revocations.verdict(identity.id):
         yield _failure("certificate", verdict)
         return
-    revoked = ", ".join(each.name or short(each.node) for each in survey.revocations.known.values())
+    known = survey.revocations.known.values()
+    names = [each.name or short(each.node) for each in known if each.why != BORROWED]
+    borrowed = [plural(len(known) - len(names), "borrowed node")] if len(known) > len(names) else []
+    revoked = ", ".join(names + borrowed)
     member = f"{identity.name} is a member of cluster {short(identity.cluster or '')}"
     yield Finding("certificate", "ok", member + (f"; revoked: {revoked}" if revoked else ""))
     yield judge_interfaces(survey.interfaces, survey.outlook.config.interfaces)

@@ -14,6 +14,7 @@ OPTIONS_MAX = 128
 SEEDS_MAX = 4
 IDLE_SECONDS_DEFAULT = 300.0
 SETTLED_ASKED_MAX = 1024
+BORROWED = "it was borrowed, and has left"  # Why such a node is revoked.
 
 Word = Annotated[str, Meta(max_length=4096)]
 Nodes = Annotated[int, Meta(ge=0, le=LOANS_MAX)]
@@ -136,7 +137,7 @@ class Reliance(Tagged):
 
 
 class ReadDemand(Tagged):
-    """How many slots do your queued tasks want that such a node would suit? Gives Demand."""
+    """How many slots do your queued tasks want of such a node? Answered by Demand."""
 
     prospect: Member
 

@@ -125,6 +125,7 @@ class Page(Tagged):
     copies: list[Id] = []  # Borrowed nodes of whose journals this one has copies with the run.
     # Of a copy: the node handed it over as it left, or else had the run `open` or `closed`.
     ending: Literal["whole", "closed", "open"] = "whole"
+    uncopied: Count = 0  # Blobs that its records of the run name, and that the sponsor lacks.
 
 
 class Cursor(Struct, frozen=True, omit_defaults=True):

@@ -1,11 +1,16 @@
 """The core's part in borrowed machines: nodes that are yet to come, and a node whose time ends."""
 
+import math
+
+from msgspec.structs import replace
+
 from byway.daemon.core.context import Context
 from byway.daemon.core.events import Evicted, Expecting, Leased
 from byway.daemon.core.executor import Executor
 from byway.daemon.core.market import Market
 from byway.daemon.core.owner import Owner
-from byway.daemon.core.placement import suits
+from byway.daemon.core.placement import Need, hopeless, suits
+from byway.daemon.core.rows import Phase
 from byway.protocol.messages import Ended
 from byway.protocol.tasks import Member, Outcome, State, Task
 
@@ -33,6 +38,31 @@ class Borrowing:
         context.stop_at, context.me.lasts = event.stop_at, context.remainder(event.stop_at)
         self._market.announce()
 
+    def refuse_outlasting(self) -> None:
+        """The queued tasks that were once short enough for a borrowed node, and are no longer."""
+        context, market = self._context, self._market
+        timed = [line for line, _ in market.queue.lengths() if line.need.timeout]
+        if not timed:
+            return
+        # A node that has yet to learn its time limit says 0.
+        left = {node: load.lasts for node, load in market.heard.items() if load.lasts}
+        left[context.me.id] = int(context.remainder(context.stop_at) or 0)
+        if not (left := {node: lasts for node, lasts in left.items() if lasts > 0}):
+            return
+        members = [
+            replace(
+                member,
+                lasts=left.get(member.id, member.lasts),
+                prospects=[each for each in member.prospects if not each.drained],
+            )
+            for member in context.members()
+        ]
+        for line in (line for line in timed if line.need.timeout > min(left.values())):
+            tasks = [context.tables.tasks.open[task] for task in market.queue.tasks(line)]
+            if tasks and (refusal := hopeless(tasks[0].definition.spec, members)):
+                for task in (task for task in tasks if task.phase is Phase.QUEUED):
+                    self._owner.settle(task, refusal)
+
     def on_evicted(self, event: Evicted) -> None:
         reason = f"{self._context.me.name} had to leave, as {event.reason}"
         outcome = Outcome(State.LOST, reason=reason, hint="`byway resume` runs it again")
@@ -43,8 +73,16 @@ class Borrowing:
 
 
 def demand(market: Market, prospect: Member) -> int:
-    lines = market.queue.lengths()
-    return sum(length * line.need.slots for line, length in lines if suits(prospect, line.need))
+    """In slots. A task counts for the share of such a node that it keeps others from using."""
+
+    def at_once(need: Need) -> int:
+        wanted = need.slots, need.gpus, need.memory
+        had = prospect.slots, prospect.gpus, prospect.memory
+        return min(total // each for total, each in zip(had, wanted, strict=True) if each)
+
+    lines = ((line.need, length) for line, length in market.queue.lengths())
+    shares = (count * prospect.slots / at_once(it) for it, count in lines if suits(prospect, it))
+    return math.ceil(sum(shares))
 
 
 def is_busy(context: Context) -> bool:

@@ -52,6 +52,10 @@ class Context:
     def reachable(self, node: str) -> bool:
         return node == self.me.id or node in self.alive
 
+    def was_borrowed(self, node: str) -> bool:
+        member = self.tables.members.open.get(node)
+        return bool(member and member.sponsor and node in self.revoked)
+
     def name_of(self, node: str) -> str:
         member = self.me if node == self.me.id else self.tables.members.open.get(node)
         return member.name if member else short(node)

@@ -333,7 +333,8 @@ class Desk:
         ended = Ended(run=match.run, task=match.task, state=State.CANCELLED, reason=reason)
         self._endings.announce(ended)
         self._endings.tell_of(match.task, match.owner)
-        reached = self._context.reachable(match.owner)
+        # One that has left will not be back, and its sponsor knows how the task ended.
+        reached = self._context.reachable(match.owner) or self._context.was_borrowed(match.owner)
         self._context.emit(Respond(call.nonce, Cancelling(match, owner_reached=reached)))
 
     def on_delivered(self, event: Delivered) -> None:

@@ -169,7 +169,7 @@ class Market:
         lacking = dict.fromkeys(lacks(loads[node], lane, need) or SLOTS for node in nodes)
         for sponsor in self._context.members():
             for prospect in sponsor.prospects if not need.on else ():
-                if suits(prospect, need):
+                if suits(prospect, need) and not prospect.drained:
                     lacking[f"{prospect.name} from `byway grow` on {sponsor.name}"] = None
         return ", or ".join(lacking) or f"{self._called(need.on)} to come back"
 

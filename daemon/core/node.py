@@ -230,7 +230,8 @@ class Node:
             context.silent_since.pop(peer, None)
             if peer in context.tables.channels.open:
                 fate = f"is out of reach, as {context.me.name} was revoked"
-                self._write_off(peer, fate if is_me else "was revoked")
+                gone = "has ended its job" if context.was_borrowed(peer) else "was revoked"
+                self._write_off(peer, fate if is_me else gone)
         self._owner.refuse_stranded(list(context.tables.tasks.open.values()))
 
     def _on_peer_down(self, peer: str) -> None:
@@ -252,6 +253,7 @@ class Node:
     def _tick(self, _: str) -> None:
         """Peers take turns, since a Load for each at every tick would swamp a large cluster."""
         self._ticks += 1
+        self._borrowing.refuse_outlasting()
         ticks_per_turn = stretch(len(self.context.alive))
         turn, first = divmod(self._ticks, ticks_per_turn)
         for peer in islice(self.context.alive, first, None, ticks_per_turn):

@@ -50,6 +50,9 @@ class Queue:
         for lines in self._groups.values():
             yield from ((line, len(tasks)) for line, tasks in lines.items())
 
+    def tasks(self, line: Line) -> list[str]:
+        return [task for lines in self._groups.values() for task in lines.get(line, ())]
+
     def heads(self) -> Iterator[tuple[Line, str]]:
         """The first task of each line."""
         for lines in self._groups.values():

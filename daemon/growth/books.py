@@ -18,7 +18,7 @@ from byway.peers.mesh import Mesh
 from byway.peers.revocations import REVOCATIONS_MAX
 from byway.peers.revoking import revoke
 from byway.protocol.errors import BywayError
-from byway.protocol.growth import LOANS_MAX
+from byway.protocol.growth import BORROWED, LOANS_MAX
 from byway.protocol.operating import Revocation, Revoke
 
 CHANGED = "loans"  # The bell that rings whenever a listing may differ.
@@ -71,13 +71,13 @@ class Books:
             problem = f"a cluster can borrow and revoke {most} nodes in its life"
             raise BywayError(problem, "make a new cluster")
 
-    def open_loan(self, pool: Pool) -> tuple[Loan, str]:
+    def open_loan(self, pool: Pool, *, automatic: bool) -> tuple[Loan, str]:
         """With the token of its invitation."""
         self.check_room(1)
         name = f"{pool.order.engine}-{os.urandom(4).hex()}"
         addresses = list(dict.fromkeys([*pool.order.seeds, *self.mesh.addresses()]))
         token = invitations.invite(self.home, addresses, 1, QUEUE_SECONDS_MAX)
-        loan = Loan(name, pool.id, invitations.key_of_token(token), time.time())
+        loan = Loan(name, pool.id, invitations.key_of_token(token), time.time(), automatic)
         self.ledger.loans.append(loan)
         try:
             self.save()
@@ -90,8 +90,7 @@ class Books:
         """Safe to repeat, if a crash comes before it is saved."""
         loan.node = invitations.withdraw(self.home, loan.invitation) or loan.node
         if loan.node:
-            revocation = Revocation(loan.node, loan.name, "it was borrowed, and has left", b"")
+            revocation = Revocation(loan.node, loan.name, BORROWED, b"")
             revoke(self.home, self.mesh, Revoke(revocation))
         loan.ended, loan.why, loan.failed = time.time(), why, failed
         log.log(logging.WARNING if failed else logging.INFO, "%s has ended: %s", loan.name, why)
-        self.save()

@@ -34,8 +34,8 @@ def fail(code: int, problem: str) -> NoReturn:
     sys.exit(code)
 
 
-def has_byway(python: str, release: str) -> bool:
-    test = f"import {JOB_MODULE} as job, sys; sys.exit(job.RELEASE != sys.argv[1])"
+def has_byway(python: str, release: str = "") -> bool:
+    test = f"import {JOB_MODULE} as job, sys; sys.exit(sys.argv[1] not in ('', job.RELEASE))"
     try:
         return not subprocess.call([python, "-EPc", test, release], stderr=subprocess.DEVNULL)
     except OSError:
@@ -98,12 +98,12 @@ def unpack(bundle: zipfile.ZipFile, venv: str, wanted: tuple[str, ...]) -> None:
             os.chmod(path, 0o755 if entry.external_attr >> 16 & 0o100 else 0o644)
 
 
-def install(bundle: zipfile.ZipFile, venv: str, release: str) -> str:
+def install(bundle: zipfile.ZipFile, venv: str) -> str:
     """The sponsor's own packages if they work here, and otherwise the same versions from pip."""
     python, make = f"{venv}/bin/python", [sys.executable, "-Im", "venv", "--clear", venv]
     subprocess.run([*make, "--without-pip"], check=True)
     unpack(bundle, venv, ("lib/", "bin/"))
-    if not has_byway(python, release):
+    if not has_byway(python):  # Of any release: the sponsor may have been upgraded since.
         print("byway: the sponsor's packages do not work here, so asking pip", file=sys.stderr)
         subprocess.run(make, check=True)
         pins = bundle.read("requirements.txt").decode().split()
@@ -116,7 +116,7 @@ def bring(plan: dict[str, Any], scratch: str) -> str:
     try:
         with tempfile.TemporaryFile(dir=scratch) as file:
             fetch(plan, file)
-            return install(zipfile.ZipFile(file), f"{scratch}/venv", plan["release"])
+            return install(zipfile.ZipFile(file), f"{scratch}/venv")
     except subprocess.CalledProcessError as error:
         fail(EXIT_NO_INSTALL, f"cannot install Byway: `python -m {error.cmd[2]}` failed")
     except OSError as error:

@@ -8,11 +8,12 @@ import trio
 
 from byway.daemon.bells import Bells
 from byway.daemon.cluster import Cluster
+from byway.daemon.core.batches import item_key
 from byway.daemon.core.borrowing import demand, relies_on
 from byway.daemon.engine import Engine
 from byway.daemon.growth.lease import Lease, read_terms
 from byway.daemon.growth.ledger import read_ledger
-from byway.daemon.outputs import decode_owned
+from byway.daemon.outputs import INHERITED_ITEM, decode_owned
 from byway.daemon.settings import Settings
 from byway.daemon.transfers import Transfers
 from byway.files.home import Home
@@ -105,7 +106,12 @@ class Branch:
                 break
             answer.count += 1
             if body := self._reader.row(Shelf.TASKS, task):
-                run = decode_owned(body).definition.run
-                answer.rows.append(Row(Shelf.INHERITED, task, body, run=run))
-                room -= len(body)
+                owned = decode_owned(body)
+                rows = {task: body}
+                if owned.index is not None:
+                    key = item_key(owned.definition.parent or "", owned.index)
+                    rows[INHERITED_ITEM + key] = self._reader.row(Shelf.ITEMS, key) or b""
+                for key, row in rows.items():
+                    answer.rows.append(Row(Shelf.INHERITED, key, row, run=owned.definition.run))
+                    room -= len(row)
         return answer

@@ -1,10 +1,12 @@
 """The sponsor's copy of one borrowed node, kept up for as long as that is there.
 
 Records go to a journal of their own, and never wait for blobs. Those go among the sponsor's own,
-held by their runs, so `gc` treats them like any others.
+held by their runs, so `gc` treats them like any others. Until one has come, the copy owes it.
 """
 
 import logging
+import os
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -16,17 +18,19 @@ from byway.daemon.cluster import Cluster
 from byway.daemon.engine import Engine
 from byway.daemon.transfers import Transfers, until_it_works
 from byway.files.home import Home
-from byway.journal.copies import Copy
+from byway.journal.copies import Copy, Debt
 from byway.journal.writer import Journal
-from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.growth import SETTLED_ASKED_MAX, ReadSettled, ReadTail, Settled, Tail
 from byway.protocol.records import Record, Row, Shelf, blobs_named, decode_body
 from byway.protocol.tasks import Data
 
 PAUSE_SECONDS = 0.25  # Between looks at a node that had no more, and so the most that is not seen.
-# What an inbound Offer or Result names is at its sender, and may never come to this node.
+SMALL_BYTES_MAX = 4 << 20  # Larger blobs, and trees, wait in a line of their own.
+DEBTS_AT_ONCE_MAX = 256
+SPARED_BYTES_MAX = 1 << 30  # No copy takes the last tenth of the sponsor's disk, or this.
 _NAMING = {"submit", "offer", "result", "settle", "mark", "remember", "plant"}
+# What these name is at their sender, and may never come to this node.
 _NOT_ITS_OWN = {("offer", "in"), ("result", "in")}
 
 log = logging.getLogger(__name__)
@@ -38,7 +42,8 @@ class Copier:
     ) -> None:
         self.tail: Tail | None = None  # The latest.
         self.worked = False
-        self.whole = False
+        self.done = False  # The node has handed over,
+        self.skipped = 0  # but for this many blobs that there was no room for.
         self.scope = trio.CancelScope()
         self._home = home
         self._engine = engine
@@ -46,20 +51,22 @@ class Copier:
         self._transfers = transfers
         self._node = node
         self._runs: set[str] = set()
+        self._small, self._large = deque[Debt](), deque[Debt]()
         self._disk = trio.Lock()
-        self._grew = trio.Event()
+        self._grew = trio.lowlevel.ParkingLot()
 
     async def run(self, name: str, query: Callable[[int], ReadTail]) -> None:
-        """Until the copy is whole, or the node is revoked."""
+        """Until the node has handed over, or is revoked."""
         try:
             with self.scope:
                 opening = partial(run_sync, Copy, self._home, self._node, name)
                 with closing(await until_it_works(opening)) as copy:
-                    if not copy.extent.whole:
-                        async with trio.open_nursery() as nursery:
-                            nursery.start_soon(self._follow_blobs, copy)
-                            await until_it_works(partial(self._follow_records, copy, query))
-                    self.whole = True
+                    self._line_up(await run_sync(copy.debts))
+                    async with trio.open_nursery() as nursery:
+                        nursery.start_soon(self._follow_blobs, copy, self._small)
+                        nursery.start_soon(self._follow_blobs, copy, self._large)
+                        await until_it_works(self._follow_records, copy, query)
+                    self.done = True
         except* BywayError as errors:
             if self._node not in self._cluster.revocations:
                 log.error("%s is no longer being copied: %s", name, errors.exceptions[0])
@@ -68,77 +75,73 @@ class Copier:
         await self._cluster.wait_for(self._node)
         while not (self.tail and self.tail.final):
             tail = await self._cluster.ask(self._node, query(copy.extent.position), Tail)
-            if tail.records or tail.open_runs != copy.extent.open_runs:
-                await self._enter_runs({record.run for record in tail.records})
+            debts = _debts_in(tail.records)
+            if tail.records or tail.final or tail.open_runs != copy.extent.open_runs:
+                await self._enter(tail.records, debts)
                 async with self._disk:
-                    await run_sync(copy.extend, tail)
+                    await run_sync(copy.extend, tail, debts)
             self.worked |= any(record.kind == "accept" for record in tail.records)
             self.tail = tail
-            if tail.records or tail.final:
-                self._grew.set()
+            self._line_up(debts)
             if not (tail.more or tail.final):
                 await trio.sleep(PAUSE_SECONDS)
 
-    async def _enter_runs(self, runs: set[str]) -> None:
+    async def _enter(self, records: list[Record], debts: list[Debt]) -> None:
         """In the sponsor's own journal, and first, so that no copied record can be overlooked."""
-        node = self._node
-        rows = [Row(Shelf.COPIES, f"{r}/{node}", node.encode(), run=r) for r in runs - self._runs]
-        await self._shelve(rows)
+        node, runs = self._node, {record.run for record in records} - self._runs
+        rows = [Row(Shelf.COPIES, f"{run}/{node}", node.encode(), run=run) for run in sorted(runs)]
+        rows += [debt.row() for debt in debts]
+        tasks = [record.task for record in records if record.kind == "settle"]
+        while rows or tasks:
+            if tasks:
+                query = ReadSettled(tasks[:SETTLED_ASKED_MAX])
+                answer = await self._cluster.ask(node, query, Settled)
+                rows, tasks = rows + answer.rows, tasks[answer.count :]
+            await self._engine.between_steps(partial(_commit, rows=rows))
+            rows = []
         self._runs |= runs
 
-    async def _shelve(self, rows: list[Row]) -> None:
-        if rows:
-            await self._engine.between_steps(partial(_commit, rows=rows))
+    def _line_up(self, debts: list[Debt]) -> None:
+        for debt in debts:
+            is_small = debt.data.size <= SMALL_BYTES_MAX and not debt.data.tree
+            (self._small if is_small else self._large).append(debt)
+        self._grew.unpark_all()
 
-    async def _follow_blobs(self, copy: Copy) -> None:
-        while True:
-            self._grew = trio.Event()
-            final = bool(self.tail and self.tail.final)
-            async with self._disk:
-                page = await run_sync(copy.unexamined)
-            if not (page.records or final):
-                await self._grew.wait()
+    async def _follow_blobs(self, copy: Copy, line: deque[Debt]) -> None:
+        at_once = DEBTS_AT_ONCE_MAX if line is self._small else 1
+        while line or not (self.tail and self.tail.final):
+            if not line:
+                await self._grew.park()
                 continue
-            await until_it_works(partial(self._bring, page.records))
-            whole = final and not page.more
+            some = [line.popleft() for _ in range(min(len(line), at_once))]
+            paid = [debt for debt in some if await until_it_works(self._pull, debt.data)]
+            self.skipped += len(some) - len(paid)
             async with self._disk:
-                await until_it_works(
-                    partial(run_sync, partial(copy.mark, page.position, whole=whole))
-                )
-            if whole:
-                return
+                await until_it_works(partial(run_sync, copy.pay, paid))
 
-    async def _bring(self, records: list[Record]) -> None:
+    async def _pull(self, data: Data) -> bool:
+        """False if it cannot be had, as for lack of room."""
         await self._cluster.wait_for(self._node)
-        named: dict[tuple[str, Data], None] = {
-            (record.run, data): None
-            for record in records
-            if record.kind in _NAMING and (record.kind, record.direction) not in _NOT_ITS_OWN
-            for data in blobs_named(decode_body(record.body))
-        }
-        rows = [
-            Row(Shelf.HOLDS, f"{run}/{data.blob}/{data.tree}", encode(data), run=run)
-            for run, data in named
-        ]
-        await self._shelve(rows)
-        for data in dict.fromkeys(data for _, data in named):
-            await self._pull(data)
-        tasks = [record.task for record in records if record.kind == "settle"]
-        while tasks:
-            query = ReadSettled(tasks[:SETTLED_ASKED_MAX])
-            answer = await self._cluster.ask(self._node, query, Settled)
-            await self._shelve(answer.rows)
-            del tasks[: answer.count]
-
-    async def _pull(self, data: Data) -> None:
         try:
-            await self._transfers.pull(data, self._node)
+            disk = os.statvfs(self._home.blobs)
+            spare = min(SPARED_BYTES_MAX, disk.f_blocks * disk.f_frsize // 10)
+            await self._transfers.pull(data, self._node, spare)
         except Unreachable:
             raise
-        except BywayError as error:
-            if self._node in self._cluster.revocations:
-                raise
-            log.warning("a borrowed node's blob is not copied: %s", error.message)
+        except (BywayError, OSError) as error:
+            log.warning("a borrowed node's blob %s is not copied: %s", data.blob[:12], error)
+            return False
+        return True
+
+
+def _debts_in(records: list[Record]) -> list[Debt]:
+    named = (
+        Debt(record.run, data)
+        for record in records
+        if record.kind in _NAMING and (record.kind, record.direction) not in _NOT_ITS_OWN
+        for data in blobs_named(decode_body(record.body))
+    )
+    return list(dict.fromkeys(named))
 
 
 def _commit(journal: Journal, rows: list[Row]) -> None:

@@ -89,17 +89,17 @@ class Lease:
     def _limit(self, stop_at: float) -> None:
         known = self._stop_at
         if known is None or not (known == stop_at or abs(known - stop_at) < LIMIT_SLACK_SECONDS):
-            drain = self._terms.drain
-            if drain is None:
-                drain = min(DRAIN_SECONDS_MAX, (stop_at - self._now()) / 10)
+            asked, left = self._terms.drain, stop_at - self._now()
+            drain = min(DRAIN_SECONDS_MAX, left / 10) if asked is None else min(asked, left / 2)
             self._stop_at, self._drain_at = stop_at, stop_at - drain
             self._engine.post(Leased(stop_at if math.isfinite(stop_at) else None))
 
     def evict(self, reason: str) -> None:
-        if not (self._final or self._evicted_at < math.inf):
+        if self._evicted_at == math.inf and not self._final:
             log.warning("stopping all tasks, as %s", reason)
-            self._leaving, self._evicted_at = reason, self._now()
+            self._leaving = reason
             self._engine.post(Evicted(reason))
+        self._evicted_at = min(self._evicted_at, self._now())
 
     async def run(self, shut_down: Callable[[], None]) -> None:
         async with trio.open_nursery() as nursery:
@@ -114,13 +114,13 @@ class Lease:
         shut_down()
 
     async def _leave_in_time(self, scope: trio.CancelScope) -> None:
-        await self._work()
+        quiet_at = await self._work()
         log.info("leaving, as %s", self._leaving)
         try:
             await self._settings.drain(True)
         except BywayError:
             self.evict("its disk failed")
-        await self._wind_down()
+        await self._wind_down(quiet_at)
         await self._engine.halt()
         self._final, self._holdup = True, ""
         self._asked_at = self._now()
@@ -128,35 +128,52 @@ class Lease:
             await trio.sleep(TICK_SECONDS)
         scope.cancel()
 
-    async def _work(self) -> None:
-        """Until there is a reason to leave."""
+    async def _work(self) -> float:
+        """Until there is a reason to leave. Gives the time since when it has had no task.
+
+        An idle node that must wait for an owner anyway goes on taking tasks.
+        """
         context, idle = self._context, self._terms.idle
         done, active_at = 0, self._now()
         while not self._leaving:
             await trio.sleep(TICK_SECONDS)
+            holder = await self._clear_owners()
             before, done = done, context.served.total() + context.settled.total()
             if is_busy(context) or done != before:
                 active_at = self._now()
-            elif context.served - self._cleared:  # While the owners are here to be asked.
-                await self._holder(set(context.served - self._cleared))
+            patience = max(idle, OWED_SECONDS_MAX) if holder else idle
+            self._holdup = (
+                self._needed_by(holder) if idle and self._now() > active_at + idle else ""
+            )
             if self._now() >= self._drain_at:
                 self._leaving = self._leaving or "its time was nearly up"
-            elif idle and self._now() >= active_at + idle:
+            elif idle and self._now() >= active_at + patience:
                 self._leaving = self._leaving or f"it was idle for {format_duration(idle)}"
+        return active_at
 
-    async def _wind_down(self) -> None:
+    async def _clear_owners(self) -> str:
+        """Those with nothing running here, while they can be asked: they may soon be off."""
+        context = self._context
+        hosted = {attempt.definition.owner for attempt in context.tables.attempts.open.values()}
+        return await self._holder(set(context.served - self._cleared) - hosted)
+
+    def _needed_by(self, holder: str) -> str:
+        away = "" if self._context.reachable(holder) else ", which is unreachable,"
+        return holder and f"{self._context.name_of(holder)}{away} still needs it"
+
+    async def _wind_down(self, quiet_at: float) -> None:
         """Until nothing needs this node, with no checkpoint after the last look at it."""
-        context, quiet_at = self._context, self._now()
+        context = self._context
         while self._now() < min(self._evicted_at + STOPPING_SECONDS, quiet_at + OWED_SECONDS_MAX):
             if not is_busy(context):
                 served = context.served.copy()
                 holder = await self._holder({*self._cluster.alive, *(served - self._cleared)})
                 if not (holder or is_busy(context) or context.served != served):
                     return
-                away = "" if context.reachable(holder) else ", which is unreachable,"
-                self._holdup = holder and f"{context.name_of(holder)}{away} still needs it"
+                self._holdup = self._needed_by(holder)
             if is_busy(context):
                 self._holdup, quiet_at = "its tasks have yet to end", self._now()
+                await self._clear_owners()
             await trio.sleep(TICK_SECONDS)
 
     async def _holder(self, peers: set[str]) -> str:

@@ -27,6 +27,7 @@ class Loan(Plain):
     pool: str
     invitation: str  # The hash of its secret.
     submitted: float
+    automatic: bool = False  # A queue called for it, and no person.
     job: str = ""  # Empty until the engine is known to have it.
     host: str = ""
     node: str = ""  # Empty until it has joined.
@@ -36,7 +37,8 @@ class Loan(Plain):
     ended: float | None = None  # Its invitation is void by then, and its node revoked.
     why: str = ""
     failed: bool = False
-    whole: bool = False  # The copy of its journal is.
+    handed_over: bool = False  # All of its journal,
+    whole: bool = False  # and all of its blobs.
     closed: bool = False
 
 
@@ -64,12 +66,17 @@ class Ledger(_Stored):
         return [one for one in self.loans if not one.closed and (not pool or one.pool == pool.id)]
 
     def active_pools(self) -> list[Pool]:
-        """Those from which a node may yet come."""
+        """Those that have a node, or from which one may yet come."""
         lasting = {loan.pool for loan in self.loans if loan.ended is None}
         return [pool for pool in self.pools.values() if pool.most or pool.id in lasting]
 
     def prospects(self) -> list[Member]:
-        return [pool.prospect for pool in self.active_pools()]
+        """One that is `drained` stands only for nodes that are there, which a peer may not know."""
+        coming = {loan.pool for loan in self.loans if loan.ended is None and not loan.node}
+        return [
+            replace(pool.prospect, drained=not (pool.most or pool.id in coming))
+            for pool in self.active_pools()
+        ]
 
     def trim(self) -> None:
         for loan in [each for each in self.loans if each.closed][:-CLOSED_KEPT_MAX]:

@@ -32,7 +32,7 @@ def report_loan(loan: Loan, steward: Steward) -> LoanReport:
         report.ends = timestamp(loan.ended)
         report.copy = ("whole" if loan.whole else "partial") if loan.node else None
         return report
-    watch = steward.watch(loan)
+    watch, job = steward.watch(loan), steward.lookout.of(loan).job
     tail = watch.copier.tail if watch.copier else None
     if (left := steward.time_left(loan)) is not None and math.isfinite(left):
         report.ends = timestamp(round(time.time() + left))
@@ -40,11 +40,11 @@ def report_loan(loan: Loan, steward: Steward) -> LoanReport:
         report.state = "leaving"
         report.reason = "; ".join(filter(None, (tail.leaving, tail.holdup))) if tail else None
     elif watch.linked:
-        report.state = "alive"
+        report.state, report.reason = "alive", (tail.holdup or None) if tail else None
     elif tail or (loan.node and time.time() > loan.joined + STARTING_SECONDS):
-        report.state, report.reason = "unreachable", watch.job and watch.job.reason
-    elif watch.job:
-        report.reason = "starting" if watch.job.running else watch.job.reason
+        report.state, report.reason = "unreachable", job.reason if job else None
+    elif job:
+        report.reason = "starting" if job.running else job.reason
     return report
 
 
@@ -60,5 +60,5 @@ def report_pool(steward: Steward) -> PoolReport:
         max_nodes=pool.most or None,
         failures=pool.failures,
         retry_at=timestamp(scaling.retry_at(pool)) if waiting else None,
-        problem=steward.trouble or pool.problem or None,
+        problem=steward.trouble or steward.lookout.trouble or pool.problem or None,
     )

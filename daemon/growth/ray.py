@@ -24,7 +24,7 @@ from byway.protocol.text import clip, printable
 
 TOKEN_SECRET = "RAY_AUTH_TOKEN"
 ANSWER_BYTES_MAX = 1 << 20
-STOP_SECONDS = 20  # From TERM to KILL. Ray's own 3 leave no time to hand over.
+STOP_SECONDS = 30  # From TERM to KILL. Ray's own 3 leave no time to hand over.
 # The script is off the disk before it runs.
 _ENTRYPOINT = "exec 3<job.sh && rm job.sh && exec sh /dev/fd/3"
 _ADDRESS_HINT = "give the dashboard's address, such as http://head:8265"
@@ -42,13 +42,13 @@ class Ray:
         self._order = order
         self._secrets = Secrets(home)
         try:
-            self._url = url = urlsplit(order.address.rstrip("/"))
+            self._url = url = urlsplit(order.address.partition("#")[0].rstrip("/"))
             self._port = url.port
         except ValueError:
             url = urlsplit("")
         if url.scheme not in ("http", "https") or not url.hostname or " " in order.address:
             raise BywayError(f"{order.address!r} is not the URL of Ray's Jobs API", _ADDRESS_HINT)
-        if "@" in url.netloc or url.query or url.fragment or not order.address.isascii():
+        if "@" in url.netloc or url.query or not order.address.isascii():
             hint = f"give a token with `byway secret set {TOKEN_SECRET}`"
             raise BywayError("Ray's address may hold only a host, a port and a path", hint)
 
@@ -115,6 +115,9 @@ class Ray:
                 token = b"".join(self._secrets.value(TOKEN_SECRET, "").split())
                 headers = {"Authorization": b"Bearer " + token}
                 status, answer = await run_sync(exchange, headers, abandon_on_cancel=True)
+        except http.client.BadStatusLine as error:
+            cause = str(error) if isinstance(error, ConnectionError) else "it does not speak HTTP"
+            raise BywayError(f"cannot reach {where}: {cause}", _ADDRESS_HINT) from None
         except (OSError, http.client.HTTPException, ValueError) as error:
             cause = printable(getattr(error, "strerror", None) or str(error))
             raise BywayError(f"cannot reach {where}: {cause}", _ADDRESS_HINT) from None

@@ -29,6 +29,7 @@ _OURS = {
     ("-J", "--job-name"): "Byway finds its jobs by their names; use --comment",
     ("-M", "--clusters"): "set SLURM_CLUSTERS, which squeue and scancel read too",
     ("-W", "--wait"): "put --wait before the `--`",
+    ("-Q", "--quiet"): "Byway needs the job's id from it",
     ("--test-only",): "put --dry-run before the `--`",
     ("--requeue",): "a node cannot join twice; --auto replaces one that is gone",
     ("--wrap",): "Byway writes the job's script",
@@ -43,7 +44,10 @@ _TIME = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 
 def passed_on(env: Mapping[str, str]) -> dict[str, str]:
     chosen = {name: value for name, value in env.items() if _PASSED_ON.fullmatch(name)}
-    return {name: value for name, value in chosen.items() if value.isprintable()}
+    if clusters := chosen.pop("SBATCH_CLUSTERS", ""):
+        chosen["SLURM_CLUSTERS"] = clusters
+    refused = ("SBATCH_ARRAY_INX", "SBATCH_WAIT")  # As their options are.
+    return {k: value for k, value in chosen.items() if value.isprintable() and k not in refused}
 
 
 def allotment(env: Mapping[str, str]) -> Shape:
@@ -63,8 +67,9 @@ class Slurm:
         self._order = order
         self._given = _parse(order.options)
         for spellings, hint in _OURS.items():
-            for option in self._given.keys() & spellings:
-                raise BywayError(f"sbatch's {option} cannot be used here", hint)
+            for option in self._given:  # It takes the start of a long option for the whole.
+                if any(spelling.startswith(option) for spelling in spellings):
+                    raise BywayError(f"sbatch's {option} cannot be used here", hint)
 
     def shape(self) -> Shape:
         def number(pattern: str, *options: str) -> int:

@@ -13,7 +13,7 @@ from byway.protocol.codec import encode
 from byway.protocol.errors import BywayError
 from byway.protocol.growth import Grow, GrowthRequest, Loans, Release
 from byway.protocol.ids import content_digest
-from byway.protocol.limits import POOLS_MAX
+from byway.protocol.limits import LABELS_MAX, POOLS_MAX
 from byway.protocol.text import clip
 
 
@@ -23,6 +23,7 @@ class Sponsor:
         self._ledger = books.ledger
         self._nursery = nursery
         self._ordering = trio.Lock()
+        self._stops = self._releases = 0  # Of all. Each calls off the orders that came before it.
         self._stewards = {
             key: Steward(books, pool, nursery) for key, pool in self._ledger.pools.items()
         }
@@ -33,8 +34,7 @@ class Sponsor:
         if isinstance(request, Grow):
             return await self._grow_regardless(request)
         if isinstance(request, Release):
-            async with self._ordering:  # Or an order that is under way would go on after it.
-                return self._release(request)
+            return self._release(request)
         while (loans := self._report(self._ledger.loans)).edition == request.seen:
             await self._books.bells.wait(CHANGED)
         return loans
@@ -43,10 +43,12 @@ class Sponsor:
         """In a task of its own, so that a client's leaving cuts no submission off."""
         sender, receiver = trio.open_memory_channel[Loans | BywayError](1)
 
+        stops, releases = self._stops, self._releases
+
         async def grow() -> None:
             try:
                 async with self._ordering:
-                    sender.send_nowait(await self._grow(request))
+                    sender.send_nowait(await self._grow(request, stops, releases))
             except BywayError as error:
                 sender.send_nowait(error)
 
@@ -55,7 +57,7 @@ class Sponsor:
             raise result
         return result
 
-    async def _grow(self, request: Grow) -> Loans:
+    async def _grow(self, request: Grow, stops: int, releases: int) -> Loans:
         books, order = self._books, request.order
         try:
             load_authority(books.home)
@@ -66,18 +68,23 @@ class Sponsor:
         if len({key, *(pool.id for pool in self._ledger.active_pools())}) > POOLS_MAX:
             problem = f"{POOLS_MAX} kinds of machine are being borrowed, which is the limit"
             raise BywayError(problem, "release those of one kind")
+        prospect = scaling.guessed(key, order, lender.shape())
+        if len(prospect.labels) > LABELS_MAX:
+            problem = f"those labels, with os, arch and engine, are over the limit of {LABELS_MAX}"
+            raise BywayError(problem, "drop some")
         await lender.check()
         self._forget_pools(but=key)
         if key not in self._stewards:
-            pool = Pool(key, order, scaling.guessed(key, order, lender.shape()))
+            pool = Pool(key, order, prospect)
             self._ledger.pools[key], self._stewards[key] = pool, Steward(books, pool, self._nursery)
         steward = self._stewards[key]
         pool = steward.pool
         pool.order, pool.failures, pool.problem = order, 0, ""
         if pool not in self._ledger.active_pools():  # Its machines may have changed since.
-            pool.prospect = scaling.guessed(key, order, lender.shape())
-        submitted = await steward.top_up(request.nodes)
-        pool.most = request.most or pool.most
+            pool.prospect = prospect
+        submitted = await steward.top_up(request.nodes, lambda: self._releases == releases)
+        if request.most and self._stops == stops:
+            pool.most = request.most
         books.save()
         steward.stir()
         await books.engine.between_steps(lambda _: None)  # Then a task may queue for them.
@@ -95,6 +102,8 @@ class Sponsor:
         loans = [self._find(name) for name in dict.fromkeys(request.names)]
         if request.every:
             loans = [loan for loan in self._ledger.loans if loan.ended is None]
+        self._stops += request.stop
+        self._releases += request.every
         for pool in self._ledger.pools.values() if request.stop else ():
             pool.most = 0
         for loan in loans:
@@ -110,9 +119,14 @@ class Sponsor:
         raise BywayError(problem, "see `byway grow list`")
 
     def _report(self, loans: list[Loan]) -> Loans:
+        unclosed = {loan.pool for loan in self._ledger.open_loans()}
         report = Loans(
             [report_loan(loan, self._stewards[loan.pool]) for loan in loans],
-            [report_pool(self._stewards[pool.id]) for pool in self._ledger.active_pools()],
+            [
+                report_pool(it)
+                for key, it in self._stewards.items()
+                if it.pool.most or key in unclosed
+            ],
         )
         report.edition = content_digest(encode([(n.state, n.reason) for n in report.nodes]))
         return report

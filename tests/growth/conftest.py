@@ -8,6 +8,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from byway.files.home import Home
+from byway.journal.copies import read_copy
+from byway.protocol.errors import BywayError
 from lab import wait_until
 from lab.engines import Ray, Slurm, StandIn, hide_byway
 
@@ -18,9 +21,10 @@ for side in left right; do delegate --key $side -- ./tree.sh $(($1 - 1)) & done 
 
 
 class Site:
-    def __init__(self, lan, kind, members):
+    def __init__(self, lan, kind, members, **disk):
         self.lan, self.kind = lan, kind
-        self.members = lan.cluster(members, slots=0)
+        hosts = [lan.add(**disk), *(lan.add() for _ in range(members - 1))]
+        self.members = lan.cluster(hosts, slots=0)
         self.ash = self.members[0]
         self.machines = [lan.add(), lan.add()]
         self.scratch = lan.shared / "scratch"
@@ -63,6 +67,12 @@ class Site:
         [machine] = [each for each in self.machines if loan["host"] in (each.name, each.address)]
         return machine
 
+    def has_copied(self, loan, run, but=0):
+        """Whether the node is done with the run, and ash has all of that but so many blobs."""
+        with suppress(BywayError):
+            page = read_copy(Home(str(self.ash.home)), loan["node"], run, 0)
+            return page.records and (page.ending, page.uncopied) == ("closed", but)
+
     def kill(self, loan):
         """SIGKILL for all of the job, and nothing of the engine."""
         [top] = self.machine_of(loan).processes("byway.daemon.growth.job /")
@@ -82,6 +92,7 @@ class Site:
 def pytest_configure(config):
     config.addinivalue_line("markers", "engines(*kinds): what `site` runs on; by default all")
     config.addinivalue_line("markers", "members(n): how many nodes `site` has of its own")
+    config.addinivalue_line("markers", "sponsor(**options): for `lan.add`")
 
 
 def pytest_generate_tests(metafunc):
@@ -95,5 +106,6 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def site(request, lan):
-    marker = request.node.get_closest_marker("members")
-    return Site(lan, getattr(request, "param", "stand-in"), marker.args[0] if marker else 1)
+    members, sponsor = map(request.node.get_closest_marker, ("members", "sponsor"))
+    kind = getattr(request, "param", "stand-in")
+    return Site(lan, kind, members.args[0] if members else 1, **sponsor.kwargs if sponsor else {})

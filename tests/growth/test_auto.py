@@ -62,6 +62,16 @@ def test_a_job_that_nothing_waits_for_any_more_is_cancelled(site):
     assert [loan["reason"] for loan in site.loans()] == ["no task waited for it any more"]
 
 
+def test_stop_cancels_the_waiting_jobs_that_no_person_ordered(site):
+    (site.engine.folder / "hold").touch()
+    site.grow("--auto", "--max-nodes", 4, "--nodes", 1, "--gpus", 1)
+    site.ash.detach("--each", "--gpus", 1, "--", "true", input=b"x\n" * 3)
+    wait_until(lambda: len(site.engine.jobs()) == 3, "a job for each GPU")
+    site.ash.byway("grow", "stop")
+    wait_until(lambda: site.engine.jobs() == ["1"])
+    assert len(site.engine.all_jobs()) == 3
+
+
 def test_it_backs_off_while_jobs_fail_and_recovers(site):
     ash, reject = site.ash, site.engine.folder / "reject"
     site.grow("--auto", "--max-nodes", 2)

@@ -34,8 +34,6 @@ def test_a_recursive_job_is_gathered_whole_after_its_nodes_are_released(site):
     for peer in map(ash.peers().get, names):
         assert (peer["slots"], peer["gpus"], peer["labels"]["pool"]) == (2, 1, "x")
         assert peer["labels"]["engine"] == ("ray" if site.kind == "ray" else "slurm")
-    on_gpu = ["--gpus", 1, "--", "printenv", "CUDA_VISIBLE_DEVICES"]
-    assert ash.delegate(*on_gpu).stdout == b"0\n"
     assert ash.delegate("--", "./tree.sh", 3).stdout == b"2\n"
     before = ash.json("gather", "last")
     assert {task["node"] for task in before["tasks"]} == names
@@ -64,6 +62,7 @@ def test_retryable_tasks_finish_elsewhere_when_a_job_is_killed(site):
     victim, survivor = site.borrow(2)
     ash.delegate("--on", victim["name"], "--", "./tree.sh", 1)
     earlier = ash.json("gather", "last")
+    wait_until(lambda: site.has_copied(victim, earlier["run"]))
     run = hold_four_retryable_tasks(site)
     copy = ash.home / "borrowed" / victim["node"]
     wait_until(lambda: len(copied(ash, copy, run, "accept")) == 2)
@@ -239,3 +238,65 @@ def test_a_daemon_that_dies_in_its_job_is_started_again(site):
     site.ash.byway("grow", "release", "--all")
     assert site.ash.json("gather", task)["complete"]
     assert len(lines(site.lan.shared / "started")) == 1
+
+
+@pytest.mark.engines("slurm", "ray")
+def test_nodes_on_one_machine_hand_out_the_gpus_that_each_was_given(site):
+    hosts = {loan["name"]: loan["host"] for loan in site.borrow(4, "--slots", 1, "--gpus", 1)}
+    show = ["--all", "--tag", "--gpus", 1, "--", "printenv", "CUDA_VISIBLE_DEVICES"]
+    given = [line.split() for line in site.ash.delegate(*show).stdout.decode().splitlines()]
+    assert len({(hosts[name], device) for name, device in given}) == 4
+
+
+@pytest.mark.members(2)
+def test_an_owner_that_has_its_results_may_go_while_the_node_is_busy(site):
+    (ash, birch), shared = site.members, site.lan.shared
+    [loan] = site.borrow(1)
+    ash.detach("--", "sh", "-c", HELD, shared)
+    wait_until((shared / "started").exists)
+    birch.delegate("--", "true")
+    # The node asks birch at its next tick, of which four pass meanwhile.
+    ash.delegate("--", "sleep", 1)
+    birch.down()
+    (shared / "go").touch()
+    assert ash.json("byway", "grow", "release", loan["name"])["nodes"][0]["copy"] == "whole"
+
+
+@pytest.mark.members(2)
+def test_an_idle_node_that_waits_for_an_owner_still_takes_tasks(site):
+    (ash, birch), shared = site.members, site.lan.shared
+    site.grow("--idle", "3s")
+    wait_until(
+        lambda: birch.delegate("--detach", "--", "sh", "-c", HELD, shared, check=False).stdout
+    )
+    wait_until((shared / "started").exists)
+    birch.down()
+    (shared / "go").touch()
+    wait_until(lambda: "birch, which is unreachable" in (site.loans("alive")[0]["reason"] or ""))
+    assert ash.delegate("--", "echo", "hi").stdout == b"hi\n"
+    birch.up()
+    assert birch.byway("wait", "last").stdout == b"done\n"
+    wait_until(lambda: site.loans("ended"))
+
+
+def test_a_task_that_has_become_too_long_for_the_node_is_refused(site):
+    ash = site.ash
+    site.borrow(1, "--slots", 1, "--idle", 0, "--time", "10m")
+    ash.detach("--", "sh", "-c", HELD, site.lan.shared)
+    wait_until((site.lan.shared / "started").exists)
+
+    def queued(seconds):
+        return ash.delegate("--detach", "--timeout", seconds, "--", "true", check=False).stdout
+
+    task = next(filter(None, map(queued, range(580, 0, -2)))).decode().strip()
+    refused = ash.byway("wait", task, check=False)
+    assert refused.returncode == 125 and b"before its time limit" in refused.stderr
+    assert site.loans("alive")
+
+
+def test_a_stopped_job_ends_cleanly_though_its_sponsor_is_away(site):
+    site.borrow(1, "--idle", "3s")
+    site.ash.down()
+    wait_until(lambda: "leaving, as it was idle" in (site.engine.folder / "1.log").read_text())
+    site.engine.stop(1)
+    wait_until(lambda: not any(site.scratch.iterdir()), "the scratch to be empty")

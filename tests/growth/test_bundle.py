@@ -25,7 +25,7 @@ def test_pip_stands_in_for_packages_that_were_built_for_another_python(tmp_path,
             foreign.writestr(name.replace(".cpython-3", ".cpython-9"), ours.read(name))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(installing.WHEELS))
-    python = bootstrap.install(zipfile.ZipFile(foreign.filename), str(tmp_path / "venv"), RELEASE)
+    python = bootstrap.install(zipfile.ZipFile(foreign.filename), str(tmp_path / "venv"))
     said = subprocess.check_output([python, "-Im", "byway.cli.main", "--version"], text=True)
     assert said == f"byway {RELEASE}\n"
     assert not [*tmp_path.rglob("*.cpython-9*")]
@@ -88,4 +88,5 @@ def test_the_time_left_is_read_in_each_of_slurms_forms(text, seconds):
 
 def test_no_key_in_the_environment_goes_to_a_job():
     env = {"PATH": "/bin", "SBATCH_ACCOUNT": "x", "ANTHROPIC_API_KEY": "k", "SLURM_JOB_ID": "7"}
+    env["SBATCH_ARRAY_INX"] = "1-3"
     assert slurm.passed_on(env) == {"PATH": "/bin", "SBATCH_ACCOUNT": "x"}

@@ -1,12 +1,11 @@
 """What the sponsor keeps of a node that has gone, and who can use it."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
-from byway.files.home import Home
-from byway.journal.copies import read_copy
 from lab import wait_until
 
 
@@ -82,11 +81,7 @@ def test_a_run_is_not_whole_if_the_node_was_sent_more_than_its_copy_shows(site):
     client.stdin.flush()
     wait_until((shared / "first").exists)
     run = ash.json("gather", "last")["run"]
-
-    def copy_alone():
-        return read_copy(Home(str(ash.home)), loan["node"], run, 0)
-
-    wait_until(lambda: (page := copy_alone()).records and page.ending == "closed")
+    wait_until(lambda: site.has_copied(loan, run))
     [daemon] = site.machine_of(loan).processes("cli.main daemon")
     daemon.suspend()
     client.stdin.write(b"%s/second\n" % bytes(shared))
@@ -96,3 +91,58 @@ def test_a_run_is_not_whole_if_the_node_was_sent_more_than_its_copy_shows(site):
     wait_until(lambda: site.loans("failed"))
     gathered = ash.gather(run, "--json", check=False)
     assert (gathered.returncode, json.loads(gathered.stdout)["unreached"]) == (3, [loan["name"]])
+
+
+def test_a_batch_that_a_vanished_node_owned_can_still_be_read(site):
+    ash = site.ash
+    site.borrow(1)
+    inner = "seq 3 | delegate --each --name b --fetch out -- sh -c 'echo $0 | tee out' >/dev/null"
+    ash.delegate("--", "sh", "-c", inner)
+    [batch] = [task["id"] for task in ash.json("gather", "last")["tasks"] if task["batch"]]
+    ash.byway("grow", "release", "--all")
+    assert ash.byway("wait", batch).stdout == b"1\n2\n3\n"
+    ash.byway("fetch", batch, "--out", "got")
+    assert sorted(path.read_text() for path in ash.cwd.glob("got/*/out")) == ["1\n", "2\n", "3\n"]
+    assert b"had already ended (succeeded)" in ash.byway("cancel", batch).stderr
+    assert b"revoked: 1 borrowed node" in ash.byway("doctor", check=False).stdout
+
+
+@pytest.mark.parametrize("end", ["released", "killed"])
+@pytest.mark.sponsor(disk="tmpfs", megabytes=64)
+def test_what_the_sponsor_has_no_room_for_is_a_gap_and_fills_no_disk(site, end):
+    ash = site.ash
+    [loan] = site.borrow(1)
+    script = """delegate -- head -c 70M /dev/zero | wc -c
+        delegate --fetch big -- sh -c 'head -c 71M /dev/zero >big'
+        delegate -- seq 5000 | wc -l"""
+    ash.delegate("--", "sh", "-c", script)
+    small = ash.json("gather", "last")["tasks"][-1]["id"]
+    wait_until(lambda: len(set(re.findall(r"blob (\w+) is not copied", ash.log()))) == 2)
+    run = ash.json("gather", "last")["run"]
+    wait_until(lambda: site.has_copied(loan, run, but=2))
+    if end == "killed":
+        site.kill(loan)
+    else:
+        ash.byway("grow", "release", "--all")
+    [ended] = wait_until(lambda: site.loans("ended", "failed"))
+    assert (ended["copy"], ash.json("byway", "status")["disk"]) == ("partial", "ok")
+    assert len(ash.byway("logs", small).stdout.split()) == 5000
+
+    assert ash.gather("last", "-o", "run.db", check=False).returncode == 3
+    for sources in ["last"], ["run.db", "--from", "run.db"]:
+        [gap] = json.loads(ash.gather(*sources, "--json", check=False).stdout)["gaps"]
+        assert (gap["kind"], gap["node"]) == ("uncopied", loan["name"])
+        assert "lacks 2 of its outputs and files" in gap["detail"]
+
+
+@pytest.mark.members(2)
+def test_gc_by_size_knows_the_age_of_a_run_that_it_has_only_a_copy_of(site):
+    ash, birch = site.members
+    site.borrow(1)
+    for host in ash, birch:
+        host.delegate("--", "head", "-c", "3M", "/dev/urandom")
+    ash.byway("grow", "release", "--all")
+    wait_until(lambda: len(birch.peers()) == 2)
+    assert ash.json("byway", "gc", "--keep-size", "5M")["runs"] == 1
+    assert ash.byway("wait", "last", check=False).returncode == 125
+    assert birch.json("gather", "last")["complete"]

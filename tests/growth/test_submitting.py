@@ -1,6 +1,7 @@
 """Orders that are repeated, cut off, wrong, or refused by the engine."""
 
 import json
+import signal
 
 import pytest
 
@@ -157,6 +158,8 @@ def test_a_users_words_stay_text_in_the_job(site):
         ("slurm --label engine=x", "set by Byway"),
         ("slurm --peer ssh://ash", "cannot join through ssh"),
         ("slurm -- -N 4", "each job is one node"),
+        ("slurm -- --arr=1-3", "each job is one node"),
+        ("slurm -- -Q", "needs the job's id"),
         ("slurm -- --time=5 job.sh", "'job.sh' is not an option"),
         ("ray --address ray://head:10001", "not the URL of Ray's Jobs API"),
         ("ray --address http://head:port", "not the URL of Ray's Jobs API"),
@@ -173,3 +176,33 @@ def test_a_ledger_from_a_later_release_is_left_alone(lan):
     (ash.home / "borrowed").mkdir()
     (ash.home / "borrowed" / "loans.json").write_text(json.dumps({"format": 2, "loans": 7}))
     assert "has format 2" in complaint(ash.byway("up", check=False))
+
+
+def test_release_calls_off_an_order_that_its_client_has_left(site):
+    ash, folder = site.ash, site.engine.folder
+    for name in "hang", "hold":
+        (folder / name).touch()
+    client = ash.spawn(site.command("--nodes", 3, "--auto", "--max-nodes", 8))
+    wait_until(site.engine.jobs)
+    client.send_signal(signal.SIGINT)
+    assert b"the daemon goes on with the order" in client.communicate()[1]
+    ash.byway("grow", "release", "--all")
+    (folder / "hang").unlink()
+    wait_until(lambda: not site.listing()["pools"])
+    assert [job["state"] for job in site.engine.all_jobs()] == ["CANCELLED"]
+
+
+def test_a_release_does_not_wait_for_an_engine_that_hangs(site):
+    ash = site.ash
+    [loan] = site.borrow(1, "--label", "first=1")
+    (site.engine.folder / "bin" / "squeue").write_text("#!/bin/sh\nexec sleep 1000\n")
+    ash.spawn(site.command("--label", "first=1"))
+    wait_until(lambda: ash.processes("sleep 1000"))
+    ash.byway("grow", "release", loan["name"])
+    assert ash.processes("sleep 1000") and site.loans("ended")
+
+
+def test_more_labels_than_a_node_can_have_are_refused(site):
+    labels = [f"--label=k{number}=v" for number in range(62)]
+    assert "over the limit of 64" in complaint(site.grow(*labels, check=False))
+    site.grow(*labels[1:], "--wait")

@@ -39,7 +39,7 @@ PartitionName=batch Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 MUNGE = """
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/munge /run/slurmd
-touch /run/gpu0 /run/gpu1
+mknod /run/nvidia0 c 1 3; mknod /run/nvidia1 c 1 5
 munged --force --key-file "$0" --log-file /run/munged.log --seed-file /run/munged.seed
 """
 
@@ -63,7 +63,7 @@ class Slurm:
             for n in nodes
         )
         (folder / "slurm.conf").write_text(conf)
-        (folder / "gres.conf").write_text("Name=gpu File=/run/gpu[0-1]\n")
+        (folder / "gres.conf").write_text("Name=gpu File=/run/nvidia[0-1]\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would need systemd.
         for host in controller, *nodes:
             host.env["SLURM_CONF"] = str(folder / "slurm.conf")
