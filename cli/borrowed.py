@@ -13,6 +13,7 @@ from byway.client.session import Session
 from byway.files.home import find_home
 from byway.protocol.errors import BywayError
 from byway.protocol.growth import ListLoans, Loans, Release
+from byway.protocol.text import plural
 
 OVER = ("ended", "failed")
 
@@ -74,7 +75,8 @@ def list_loans(options: Namespace) -> int:
         remark("nothing is borrowed", "--all shows what was, and how it ended" if ended else "")
     for pool in loans.pools:
         if pool.max_nodes:
-            remark(f"{pool.description}: borrowing up to {pool.max_nodes} nodes while tasks queue")
+            most = plural(pool.max_nodes, "node")
+            remark(f"{pool.description}: borrowing up to {most} while tasks queue")
         if pool.problem:
             again = f"it tries again at {pool.retry_at[:19]}Z" if pool.retry_at else ""
             remark(f"{pool.description}: {pool.problem}", again)

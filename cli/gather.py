@@ -45,7 +45,7 @@ _HINTS = {
     "unreached": "gather again if it comes back, or add a copy of its folder with --from",
     "missing": "add a later copy of its journal with --from, if there is one",
     "collected": "add a file that was gathered before that, or a backup, with --from",
-    "uncopied": "`byway resume` makes them again",
+    "uncopied": "they are gone, but no task or message is missing for that",
     "unreadable": "--from takes a node's folder, a journal.db, a gathered file or ssh://HOST",
 }
 

@@ -81,6 +81,8 @@ class Engine:
         self._halted = trio.Event()
 
     def post(self, event: Event, *, hurry: bool = True) -> None:
+        if self._halting:
+            return
         if hurry:
             self._arrived.set()
         elif not self._inbox:
@@ -108,6 +110,9 @@ class Engine:
         return responses[0]
 
     def ask(self, event: Answerable, answered: Answered) -> None:
+        if self._halting:  # A reader may have its output though that can no longer be noted.
+            answered(Respond(event.nonce, None) if isinstance(event, Delivered) else None)
+            return
         self._questions.setdefault(event.nonce, []).append(answered)
         self.post(event)
 
@@ -136,6 +141,8 @@ class Engine:
         return result[0]
 
     def no_room(self) -> Unreachable:
+        if self._halting:
+            return Unreachable(f"{self.life.name} is leaving", "see `byway grow list`")
         return Unreachable(
             f"the disk of {self.life.name} is full", "make room there, and this goes on by itself"
         )
@@ -156,17 +163,20 @@ class Engine:
             with self._idling:
                 await self._arrived.wait()
             self._idling = trio.CancelScope()
-            if self._halting:
+            last = self._halting
+            await self.step(perform)
+            if last:
+                for nonce in list(self._questions):
+                    self._respond(nonce, None)
                 self._halted.set()
                 return
-            await self.step(perform)
             if self._chores:
                 await self._chores.popleft()()
                 self._arrived.set()  # There may be more.
 
-    async def halt(self) -> None:
-        """Take no further step, ever. Returns when the journal is as it will stay."""
-        self._halting = True
+    async def halt(self, last: Event | None) -> None:
+        """Handle this, and nothing else ever again. Then the journal stays as it is."""
+        self._inbox, self._halting = [last] if last else [], True
         self._arrived.set()
         await self._halted.wait()
 

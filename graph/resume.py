@@ -101,7 +101,7 @@ def plan_resume(
     if root.spec.blobs:
         nodes = {node for (node,) in graph.select("SELECT DISTINCT node_id FROM records")}
         needs += [Need(data, sorted({root.owner, *nodes})) for data in root.spec.blobs]
-    doubts = [gap.detail for gap in graph.gaps]
+    doubts = [gap.detail for gap in graph.gaps if gap.kind != "uncopied"]  # Those are in `needs`.
     if any(not part.state.final for part in remains.parts.values()):
         doubts.append("some of its tasks are not known to have ended")
     doubts += _stray_undos(remains, done)
@@ -213,7 +213,7 @@ def _might_repeat(graph: Graph, remains: Remains, done: set[Path]) -> Iterator[s
     for path, key in sorted(remains.steps_begun):
         if not _within(path, done):
             yield f"step {key} of {_part_name(remains.parts[path])} began, and no end was seen"
-    for node in sorted({gap.node for gap in graph.gaps if gap.node}):
+    for node in sorted({gap.node for gap in graph.gaps if gap.node and gap.kind != "uncopied"}):
         yield f"whatever only {node} knew of"
 
 

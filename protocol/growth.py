@@ -140,6 +140,7 @@ class ReadDemand(Tagged):
     """How many slots do your queued tasks want of such a node? Answered by Demand."""
 
     prospect: Member
+    rivals: Annotated[list[Member], Meta(max_length=limits.POOLS_MAX)] = []  # Leave out theirs.
 
 
 class Demand(Tagged):

@@ -125,6 +125,10 @@ class Spec(Plain):
         return "tool" if self.tool else "function" if self.function else "command"
 
     @property
+    def is_checker(self) -> bool:
+        return "BYWAY_CHECKED" in self.env
+
+    @property
     def has_process(self) -> bool:
         return not (self.batch or self.scope)
 

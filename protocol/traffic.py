@@ -38,6 +38,7 @@ class Load(Tagged):
     only_below: dict[str, int] | None = None  # If drained: by run, the depth that waits there.
     ahead: dict[str, Count] = {}  # By kind of brief work: Offers that may come with no slot free.
     lasts: int | None = None  # If borrowed: the seconds for which it can still run a task.
+    leaving: bool = False  # Borrowed and drained. It takes checkers, as no other node may be left.
 
 
 class Profile(Tagged):

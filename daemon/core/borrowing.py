@@ -14,6 +14,8 @@ from byway.daemon.core.rows import Phase
 from byway.protocol.messages import Ended
 from byway.protocol.tasks import Member, Outcome, State, Task
 
+_UNDER_WAY = (Phase.OFFERED, Phase.RUNNING, Phase.COLLECTING, Phase.CHECKING)
+
 
 class Borrowing:
     def __init__(self, context: Context, market: Market, owner: Owner, executor: Executor) -> None:
@@ -69,10 +71,11 @@ class Borrowing:
         self._context.evicted = True
         self._market.announce()
         self._executor.stop_all(outcome)
-        self._owner.void(outcome)
+        if event.at_last:
+            self._owner.void(outcome)
 
 
-def demand(market: Market, prospect: Member) -> int:
+def demand(market: Market, prospect: Member, rivals: list[Member]) -> int:
     """In slots. A task counts for the share of such a node that it keeps others from using."""
 
     def at_once(need: Need) -> int:
@@ -80,8 +83,11 @@ def demand(market: Market, prospect: Member) -> int:
         had = prospect.slots, prospect.gpus, prospect.memory
         return min(total // each for total, each in zip(had, wanted, strict=True) if each)
 
-    lines = ((line.need, length) for line, length in market.queue.lengths())
-    shares = (count * prospect.slots / at_once(it) for it, count in lines if suits(prospect, it))
+    shares = (
+        length * prospect.slots / at_once(line.need)
+        for line, length in market.queue.lengths()
+        if suits(prospect, line.need) and not any(suits(rival, line.need) for rival in rivals)
+    )
     return math.ceil(sum(shares))
 
 
@@ -105,7 +111,7 @@ def relies_on(context: Context, node: str) -> bool:
 
     tasks, attempts = context.tables.tasks.open.values(), context.tables.attempts.open.values()
     return (
-        any(task.current and task.current.node == node for task in tasks)
+        any(task.tries[-1].node == node for task in tasks if task.phase in _UNDER_WAY)
         or any(names_it(task.definition) for task in tasks)
         or any(names_it(attempt.definition) for attempt in attempts)
     )

@@ -161,9 +161,10 @@ class Leased(Struct):
 
 
 class Evicted(Struct):
-    """This node is about to vanish, so all that is open on it is lost."""
+    """This node is about to vanish, so its attempts must stop."""
 
     reason: str
+    at_last: bool = False  # Results have had time to come. The tasks that it still owns are lost.
 
 
 Event = (

@@ -109,7 +109,10 @@ class Market:
     def own_load(self, owner: str) -> Load:
         if self._context.disk != "ok" or self._context.evicted:
             return NO_ROOM
-        load = self.slots.load_for(owner, drained=self._context.me.drained)
+        me = self._context.me
+        leaving = me.drained and bool(me.sponsor)  # Which it cannot before its own tasks have run.
+        load = self.slots.load_for(owner, drained=me.drained and not (leaving and owner == me.id))
+        load.leaving = leaving
         if (left := self._context.remainder(self._context.stop_at)) is not None:
             load.lasts = max(0, int(left))
         if self.lines_up_for(owner):

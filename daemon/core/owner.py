@@ -245,8 +245,9 @@ class Owner:
                 known = context.tables.members.open.values()
                 gone = [*prospects, *(each for each in known if each.id in context.revoked)]
                 if last := next((each for each in gone if suits(each, Need.of(spec))), None):
-                    fate = "to be had" if last in prospects else "in the cluster"
-                    reason = f"{last.name} is no longer {fate}, and {refusal.reason}"
+                    fate = "is no longer in the cluster"
+                    fate = "is not to be had for it after all" if last in prospects else fate
+                    reason = f"{last.name} {fate}, and {refusal.reason}"
                     self.settle(task, replace(refusal, reason=reason))
 
     def review(self, task_id: str) -> None:

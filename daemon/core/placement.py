@@ -27,12 +27,15 @@ class Need(NamedTuple):
     priced: bool = False
     shun: tuple[str, ...] = ()
     timeout: float = 0.0
+    checker: bool = False
 
     @classmethod
     def of(cls, spec: Spec) -> "Need":
         where, secrets = tuple(sorted(spec.where.items())), tuple(sorted(spec.secrets))
-        timeout = spec.timeout or 0.0
-        need = cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets, timeout=timeout)
+        # A checker's is a generous default, and one that a time limit catches is tried again.
+        timeout = 0.0 if spec.is_checker else spec.timeout or 0.0
+        need = cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets)
+        need = need._replace(timeout=timeout, checker=spec.is_checker) if spec.timeout else need
         if spec.agent and not spec.agent.workflow:
             return need._replace(model=spec.agent.model, priced=spec.agent.priced)
         return need
@@ -142,7 +145,7 @@ def outlasts(need: Need, load: Load) -> bool:
 
 def lacks(load: Load, lane: str, need: Need) -> str:
     """What a node has too little of just now, if anything. Slots come last: see `Load.wants`."""
-    if not admits(load, lane):
+    if not (admits(load, lane) or (need.checker and load.leaving)):
         return "a node that is not drained"
     if outlasts(need, load):
         return f"a node with {format_duration(need.timeout)} left before its time limit"

@@ -90,7 +90,7 @@ class Branch:
         node = self._engine.node
         match query:
             case growth.ReadDemand():
-                return growth.Demand(demand(node.market, query.prospect))
+                return growth.Demand(demand(node.market, query.prospect, query.rivals))
             case growth.ReadReliance():
                 return growth.Reliance(relies_on(node.context, query.node))
             case growth.ReadSettled():

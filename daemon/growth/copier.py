@@ -24,8 +24,10 @@ from byway.protocol.errors import BywayError, Unreachable
 from byway.protocol.growth import SETTLED_ASKED_MAX, ReadSettled, ReadTail, Settled, Tail
 from byway.protocol.records import Record, Row, Shelf, blobs_named, decode_body
 from byway.protocol.tasks import Data
+from byway.protocol.text import plural, printable
 
 PAUSE_SECONDS = 0.25  # Between looks at a node that had no more, and so the most that is not seen.
+RETRY_SECONDS = 5.0
 SMALL_BYTES_MAX = 4 << 20  # Larger blobs, and trees, wait in a line of their own.
 DEBTS_AT_ONCE_MAX = 256
 SPARED_BYTES_MAX = 1 << 30  # No copy takes the last tenth of the sponsor's disk, or this.
@@ -43,47 +45,79 @@ class Copier:
         self.tail: Tail | None = None  # The latest.
         self.worked = False
         self.done = False  # The node has handed over,
-        self.skipped = 0  # but for this many blobs that there was no room for.
+        self.skipped: set[Debt] = set()  # but for these, as for lack of room.
         self.scope = trio.CancelScope()
         self._home = home
         self._engine = engine
         self._cluster = cluster
         self._transfers = transfers
         self._node = node
+        self._problem = ""
+        self._said: set[str] = set()
         self._runs: set[str] = set()
         self._small, self._large = deque[Debt](), deque[Debt]()
         self._disk = trio.Lock()
         self._grew = trio.lowlevel.ParkingLot()
 
+    @property
+    def holdup(self) -> str:
+        """For people."""
+        if self.skipped:
+            return f"{plural(len(self.skipped), 'blob')} of it cannot be copied: {self._problem}"
+        if self.tail and self.tail.final and not self._problem:
+            return "its last output and files are being copied"
+        return self._problem and f"it cannot be copied: {self._problem}"
+
     async def run(self, name: str, query: Callable[[int], ReadTail]) -> None:
-        """Until the node has handed over, or is revoked."""
-        try:
-            with self.scope:
-                opening = partial(run_sync, Copy, self._home, self._node, name)
-                with closing(await until_it_works(opening)) as copy:
-                    self._line_up(await run_sync(copy.debts))
-                    async with trio.open_nursery() as nursery:
-                        nursery.start_soon(self._follow_blobs, copy, self._small)
-                        nursery.start_soon(self._follow_blobs, copy, self._large)
-                        await until_it_works(self._follow_records, copy, query)
-                    self.done = True
-        except* BywayError as errors:
-            if self._node not in self._cluster.revocations:
-                log.error("%s is no longer being copied: %s", name, errors.exceptions[0])
+        """Until the node has handed over, or this is cancelled."""
+        with self.scope:
+            while not self.done:
+                try:
+                    await self._copy(name, query)
+                except* BywayError as errors:
+                    if self._node not in self._cluster.revocations:
+                        self._complain(f"{name} cannot be copied", errors.exceptions[0])
+                    await trio.sleep(RETRY_SECONDS)
+
+    def _complain(self, what: str, error: Exception) -> None:
+        self._problem = printable(getattr(error, "strerror", None) or str(error))
+        if what not in self._said:
+            self._said.add(what)
+            log.warning("%s: %s", what, self._problem)
+
+    async def _copy(self, name: str, query: Callable[[int], ReadTail]) -> None:
+        opening = partial(run_sync, Copy, self._home, self._node, name)
+        with closing(await until_it_works(opening)) as copy:
+            self.skipped, self._small, self._large = set(), deque(), deque()
+            self._line_up(await run_sync(copy.debts))
+            async with trio.open_nursery() as nursery:
+                # To the very end, since a node that is not asked takes its sponsor for gone.
+                nursery.start_soon(until_it_works, self._follow_records, copy, query)
+                async with trio.open_nursery() as pullers:
+                    pullers.start_soon(self._follow_blobs, copy, self._small)
+                    pullers.start_soon(self._follow_blobs, copy, self._large)
+                await self._pay(copy, list(self.skipped))
+                nursery.cancel_scope.cancel()
+        self.done = True
 
     async def _follow_records(self, copy: Copy, query: Callable[[int], ReadTail]) -> None:
         await self._cluster.wait_for(self._node)
-        while not (self.tail and self.tail.final):
+        retry_at = trio.current_time() + RETRY_SECONDS
+        while True:
             tail = await self._cluster.ask(self._node, query(copy.extent.position), Tail)
-            debts = _debts_in(tail.records)
-            if tail.records or tail.final or tail.open_runs != copy.extent.open_runs:
+            debts, extent = _debts_in(tail.records), copy.extent
+            if tail.records or (tail.final, tail.open_runs) != (extent.final, extent.open_runs):
                 await self._enter(tail.records, debts)
                 async with self._disk:
                     await run_sync(copy.extend, tail, debts)
             self.worked |= any(record.kind == "accept" for record in tail.records)
             self.tail = tail
+            if trio.current_time() >= retry_at and not (tail.final or self._large):
+                retry_at = trio.current_time() + RETRY_SECONDS
+                debts += self.skipped
             self._line_up(debts)
-            if not (tail.more or tail.final):
+            self._problem = self._problem if self.skipped else ""
+            if not tail.more:
                 await trio.sleep(PAUSE_SECONDS)
 
     async def _enter(self, records: list[Record], debts: list[Debt]) -> None:
@@ -113,9 +147,12 @@ class Copier:
             if not line:
                 await self._grew.park()
                 continue
-            some = [line.popleft() for _ in range(min(len(line), at_once))]
-            paid = [debt for debt in some if await until_it_works(self._pull, debt.data)]
-            self.skipped += len(some) - len(paid)
+            await self._pay(copy, [line.popleft() for _ in range(min(len(line), at_once))])
+
+    async def _pay(self, copy: Copy, debts: list[Debt]) -> None:
+        paid = [debt for debt in debts if await until_it_works(self._pull, debt.data)]
+        self.skipped = (self.skipped | set(debts)) - set(paid)
+        if paid:
             async with self._disk:
                 await until_it_works(partial(run_sync, copy.pay, paid))
 
@@ -129,7 +166,7 @@ class Copier:
         except Unreachable:
             raise
         except (BywayError, OSError) as error:
-            log.warning("a borrowed node's blob %s is not copied: %s", data.blob[:12], error)
+            self._complain(f"a borrowed node's blob {data.blob[:12]} is not copied", error)
             return False
         return True
 

@@ -121,7 +121,8 @@ class Lease:
         except BywayError:
             self.evict("its disk failed")
         await self._wind_down(quiet_at)
-        await self._engine.halt()
+        last = Evicted(self._leaving, at_last=True) if is_busy(self._context) else None
+        await self._engine.halt(last)
         self._final, self._holdup = True, ""
         self._asked_at = self._now()
         while self._now() < self._asked_at + SPONSOR_SECONDS_MAX:

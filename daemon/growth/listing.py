@@ -7,8 +7,9 @@ import time
 from byway.daemon.growth import scaling
 from byway.daemon.growth.ledger import Loan
 from byway.daemon.growth.steward import Steward
-from byway.protocol.growth import LoanReport, PoolReport
+from byway.protocol.growth import LoanReport, Order, PoolReport
 from byway.protocol.readable import timestamp
+from byway.protocol.text import format_duration, format_size
 
 STARTING_SECONDS = 30.0  # From joining until a link can be expected.
 
@@ -36,11 +37,11 @@ def report_loan(loan: Loan, steward: Steward) -> LoanReport:
     tail = watch.copier.tail if watch.copier else None
     if (left := steward.time_left(loan)) is not None and math.isfinite(left):
         report.ends = timestamp(round(time.time() + left))
-    if watch.linked and steward.is_leaving(loan):
-        report.state = "leaving"
-        report.reason = "; ".join(filter(None, (tail.leaving, tail.holdup))) if tail else None
-    elif watch.linked:
-        report.state, report.reason = "alive", (tail.holdup or None) if tail else None
+    if watch.linked:
+        report.state = "leaving" if steward.is_leaving(loan) else "alive"
+        notes = [tail.leaving, tail.holdup] if tail else []
+        notes += [watch.copier.holdup] if watch.copier else []
+        report.reason = "; ".join(filter(None, notes)) or None
     elif tail or (loan.node and time.time() > loan.joined + STARTING_SECONDS):
         report.state, report.reason = "unreachable", job.reason if job else None
     elif job:
@@ -54,11 +55,23 @@ def report_pool(steward: Steward) -> PoolReport:
     return PoolReport(
         id=pool.id,
         engine=order.engine,
-        description=" ".join(
-            filter(None, (order.engine, order.address, shlex.join(order.options)))
-        ),
+        description=_describe(order),
         max_nodes=pool.most or None,
         failures=pool.failures,
         retry_at=timestamp(scaling.retry_at(pool)) if waiting else None,
         problem=steward.trouble or steward.lookout.trouble or pool.problem or None,
     )
+
+
+def _describe(order: Order) -> str:
+    """All that makes it a pool of its own, as it would be typed."""
+    flags = {
+        "--address": order.address,
+        "--slots": order.slots,
+        "--gpus": order.gpus,
+        "--memory": order.memory and format_size(order.memory),
+        "--time": order.time and format_duration(order.time),
+    }
+    words = [order.engine, *(f"{flag}={value}" for flag, value in flags.items() if value)]
+    words += [f"--label={key}={value}" for key, value in order.labels.items()]
+    return shlex.join([*words, "--", *order.options] if order.options else words)

@@ -98,8 +98,8 @@ class Lookout:
             elif now >= seen.cancelled_at + EXIT_SECONDS and (
                 since >= EXIT_SECONDS or not loan.handed_over
             ):
+                seen.cancelled_at = now  # Even if it fails, so that the next has its turn.
                 await lender_for(self._pool.order, self._books.home).cancel(loan.name)
-                seen.cancelled_at = now
                 self.stir()
 
     def _give_up(self) -> None:

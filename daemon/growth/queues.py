@@ -7,18 +7,17 @@ import trio
 from byway.daemon.cluster import Cluster
 from byway.protocol.errors import BywayError
 from byway.protocol.growth import Demand, ReadDemand
-from byway.protocol.tasks import Member
 
 DEMAND_SECONDS = 2.0  # Between two counts. Only what both show is acted on.
 
 
-async def count_queues(cluster: Cluster, prospect: Member) -> int:
-    """In slots of such a node. One that does not answer in time wants none."""
+async def count_queues(cluster: Cluster, query: ReadDemand) -> int:
+    """A node that does not answer in time wants none."""
     slots = []
 
     async def ask(node: str) -> None:
         with trio.move_on_after(DEMAND_SECONDS), suppress(BywayError):
-            slots.append((await cluster.ask(node, ReadDemand(prospect), Demand)).slots)
+            slots.append((await cluster.ask(node, query, Demand)).slots)
 
     async with trio.open_nursery() as nursery:
         for node in sorted({cluster.me, *cluster.alive}):

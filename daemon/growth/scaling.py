@@ -4,7 +4,8 @@ import math
 
 from msgspec.structs import replace
 
-from byway.daemon.growth.ledger import Loan, Pool
+from byway.daemon.growth.lease import HANDOVER_SECONDS
+from byway.daemon.growth.ledger import Ledger, Loan, Pool
 from byway.daemon.growth.lenders import Shape
 from byway.files.config import automatic_labels
 from byway.protocol.growth import Order
@@ -19,7 +20,8 @@ def guessed(pool: str, order: Order, shape: Shape) -> Member:
     """Where the order is silent on memory or time, any task may wait to find out."""
     labels = automatic_labels() | order.labels | {"engine": order.engine}
     prospect = Member(pool, f"a new {order.engine} node", "", shape.slots, labels, gpus=shape.gpus)
-    return replace(prospect, memory=shape.memory or SIZE_BYTES_MAX, lasts=order.time or None)
+    lasts = order.time - HANDOVER_SECONDS if order.time else None
+    return replace(prospect, memory=shape.memory or SIZE_BYTES_MAX, lasts=lasts)
 
 
 def learnt(prospect: Member, member: Member) -> Member:
@@ -49,6 +51,20 @@ def note_failure(pool: Pool, submitted: float, problem: str, now: float) -> None
     if submitted >= pool.failed_at or not pool.failures:
         pool.failures, pool.failed_at = pool.failures + 1, now
     pool.problem = problem
+
+
+def rivals(ledger: Ledger, pool: Pool, now: float) -> list[Member]:
+    """A task that suits several pools is for the one with the smallest nodes that can grow."""
+
+    def size(one: Pool) -> tuple[int, int, str]:
+        return one.prospect.gpus, one.prospect.slots, one.id
+
+    def can_serve(one: Pool) -> bool:
+        live = sum(loan.ended is None for loan in ledger.open_loans(one))
+        return live < one.most and now >= retry_at(one)
+
+    smaller = (other for other in ledger.pools.values() if size(other) < size(pool))
+    return [other.prospect for other in smaller if can_serve(other)]
 
 
 def shortfall(pool: Pool, live: list[Loan], coming: int, demand: int, now: float) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 
 import trio
 
+from byway.daemon.core.owner import RELINK_SECONDS
 from byway.daemon.growth import scaling
 from byway.daemon.growth.books import Books
 from byway.daemon.growth.copier import Copier
@@ -19,7 +20,7 @@ from byway.daemon.growth.queues import DEMAND_SECONDS, count_queues
 from byway.daemon.growth.script import EXIT_CAUSES, write_script
 from byway.peers.invitations import admitted
 from byway.protocol.errors import BywayError
-from byway.protocol.growth import ReadTail
+from byway.protocol.growth import ReadDemand, ReadTail
 from byway.protocol.text import format_duration
 
 TICK_SECONDS = 0.25
@@ -51,6 +52,7 @@ class Steward:
         self._counting = trio.Lock()  # From counting the loans to adding those that lack.
         self._running = False
         self._demand = 0
+        self._started_at = trio.current_time()
 
     def live(self) -> list[Loan]:
         return [loan for loan in self._books.ledger.open_loans(self.pool) if loan.ended is None]
@@ -125,6 +127,7 @@ class Steward:
         loan, token = books.open_loan(self.pool, automatic=automatic)
         script = write_script(order, loan.name, lender.shape(), books.mesh.identity, token)
         self.lookout.submitting.add(loan.name)
+        self.stir()
         try:
             loan.job = await lender.submit(loan.name, script)
         except BywayError as error:
@@ -139,10 +142,9 @@ class Steward:
     async def _follow_queues(self) -> None:
         pool, wanted_at = self.pool, trio.current_time()
         while True:
-            before = self._demand
-            self._demand = (
-                await count_queues(self._books.cluster, pool.prospect) if pool.most else 0
-            )
+            before, books = self._demand, self._books
+            query = ReadDemand(pool.prospect, scaling.rivals(books.ledger, pool, time.time()))
+            self._demand = await count_queues(books.cluster, query) if pool.most else 0
             if self._demand:
                 wanted_at = trio.current_time()
             try:
@@ -203,7 +205,8 @@ class Steward:
     def _ending(self, loan: Loan, watch: Watch) -> tuple[str, bool] | None:
         """Why the loan is over, if it is, and whether that is a failure."""
         now, copier, seen = trio.current_time(), watch.copier, self.lookout.of(loan)
-        patience = PARTING_SECONDS if watch.linked else 0.0
+        in_touch = watch.linked or (loan.node and now < self._started_at + RELINK_SECONDS)
+        patience = PARTING_SECONDS if in_touch else 0.0
         if loan.leave == "now":
             watch.ordered_at = min(watch.ordered_at, now)
         if copier and copier.done and copier.tail:

@@ -47,7 +47,7 @@ def test_only_tasks_that_would_suit_its_nodes_may_queue(site):
 
     ash.byway("grow", "release", "--all")
     refused = ash.byway("wait", task, check=False)
-    assert refused.returncode == 125 and b"no longer to be had" in refused.stderr
+    assert refused.returncode == 125 and b"not to be had for it" in refused.stderr
     assert len(site.engine.all_jobs()) == 1
     site.assert_nothing_is_left()
 
@@ -70,6 +70,20 @@ def test_stop_cancels_the_waiting_jobs_that_no_person_ordered(site):
     site.ash.byway("grow", "stop")
     wait_until(lambda: site.engine.jobs() == ["1"])
     assert len(site.engine.all_jobs()) == 3
+
+
+def test_a_task_that_suits_two_pools_grows_the_smaller_until_that_is_full(site):
+    (site.engine.folder / "hold").touch()
+    site.grow("--auto", "--max-nodes", 4, "--gpus", 1)
+    site.grow("--auto", "--max-nodes", 2)
+    site.ash.detach("--", "true")
+    wait_until(site.engine.jobs)
+    site.ash.detach("--each", "--", "true", input=b"x\n" * 20)
+    wait_until(lambda: len(site.engine.jobs()) == 6)
+    jobs = sorted(site.engine.all_jobs(), key=lambda job: job["id"])
+    assert "".join(job["env"]["SLURM_GPUS_ON_NODE"] for job in jobs) == "001111"
+    described = [pool["description"] for pool in site.listing()["pools"]]
+    assert described == ["slurm --slots=2 --gpus=1", "slurm --slots=2"]
 
 
 def test_it_backs_off_while_jobs_fail_and_recovers(site):

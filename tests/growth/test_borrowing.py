@@ -300,3 +300,41 @@ def test_a_stopped_job_ends_cleanly_though_its_sponsor_is_away(site):
     wait_until(lambda: "leaving, as it was idle" in (site.engine.folder / "1.log").read_text())
     site.engine.stop(1)
     wait_until(lambda: not any(site.scratch.iterdir()), "the scratch to be empty")
+
+
+def test_a_leaving_node_runs_the_detached_tasks_that_it_owns(site):
+    ash, shared = site.ash, site.lan.shared
+    site.borrow(1, "--slots", 1)
+    script = f"for n in 1 2 3; do delegate --detach -- sh -c '{HELD}' $0; done"
+    ash.delegate("--", "sh", "-c", script, shared)
+    ash.byway("grow", "release", "--all", "--no-wait")
+    wait_until(lambda: "tasks have yet to end" in (site.loans()[0]["reason"] or ""))
+    (shared / "go").touch()
+    wait_until(lambda: site.loans("ended"))
+    assert [task["state"] for task in ash.json("gather", "last")["tasks"]] == ["succeeded"] * 4
+
+
+def test_a_leaving_node_with_little_time_still_checks_its_results(site):
+    ash, shared = site.ash, site.lan.shared
+    site.borrow(1, "--time", "5m")
+    rule = f'[[rule]]\nname = "report"\ncheck = ["touch", "{shared}/checked"]\nwhy = "To be sure."'
+    (ash.cwd / "p.toml").write_text(rule)
+    task = ash.detach("--policy", "p.toml", "--name", "report", "--", "sh", "-c", HELD, shared)
+    wait_until((shared / "started").exists)
+    ash.byway("grow", "release", "--all", "--no-wait")
+    wait_until(lambda: "tasks have yet to end" in (site.loans()[0]["reason"] or ""))
+    (shared / "go").touch()
+    assert ash.byway("wait", task).stdout == b"done\n"
+    assert (shared / "checked").exists()
+
+
+def test_a_sponsor_that_restarts_during_release_now_still_gets_the_handover(site):
+    ash = site.ash
+    site.borrow(1)
+    task = ash.detach("--grace", "4s", "--", "sh", "-c", f"trap '' TERM; {HELD}", site.lan.shared)
+    wait_until((site.lan.shared / "started").exists)
+    ash.byway("grow", "release", "--all", "--now", "--no-wait")
+    ash.down()
+    ash.up()
+    assert wait_until(lambda: site.loans("ended"))[0]["copy"] == "whole"
+    assert ash.json("gather", task)["complete"]

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from byway.daemon.engine import INBOX_EVENTS_MAX
 from lab import wait_until
 
 
@@ -146,3 +147,39 @@ def test_gc_by_size_knows_the_age_of_a_run_that_it_has_only_a_copy_of(site):
     assert ash.json("byway", "gc", "--keep-size", "5M")["runs"] == 1
     assert ash.byway("wait", "last", check=False).returncode == 125
     assert birch.json("gather", "last")["complete"]
+
+
+@pytest.mark.sponsor(disk="tmpfs", megabytes=64)
+def test_a_blob_that_found_no_room_is_copied_once_there_is_some(site):
+    ash = site.ash
+    site.borrow(1)
+    (ballast := ash.home.parent / "ballast").write_bytes(bytes(40 << 20))
+    ash.delegate("--", "sh", "-c", "delegate -- head -c 20M /dev/zero | wc -c")
+    wait_until(lambda: "1 blob of it cannot be copied" in (site.loans()[0]["reason"] or ""))
+    ballast.unlink()
+    wait_until(lambda: not site.loans()[0]["reason"])
+    ash.byway("grow", "release", "--all")
+    assert len(ash.byway("logs", ash.json("gather", "last")["tasks"][1]["id"]).stdout) == 20 << 20
+
+
+@pytest.mark.members(2)
+def test_a_node_that_waits_for_its_sponsor_hands_over_however_much_it_is_told_meanwhile(site):
+    ash, birch = site.members
+    [loan] = site.borrow(1, "--idle", "3s")
+    ash.down()
+    wait_until(lambda: "leaving, as it was idle" in (site.engine.folder / "1.log").read_text())
+    program = f"""if True:
+        import os
+        from byway.client.calls import exchange
+        from byway.client.connection import Connection
+        from byway.files.home import find_home
+        from byway.protocol.queries import Match
+        from byway.protocol.requests import Cancel, Cancelling
+
+        with Connection(find_home()) as line:
+            for task in (os.urandom(12).hex() for _ in range({INBOX_EVENTS_MAX + 500})):
+                exchange(line, Cancel(match=Match(task, task, "{loan["node"]}")), Cancelling)
+    """
+    birch.run(["python", "-c", program], timeout=150)
+    ash.up()
+    assert wait_until(lambda: site.loans("ended"))[0]["copy"] == "whole"

@@ -187,6 +187,7 @@ def test_release_calls_off_an_order_that_its_client_has_left(site):
     client.send_signal(signal.SIGINT)
     assert b"the daemon goes on with the order" in client.communicate()[1]
     ash.byway("grow", "release", "--all")
+    assert ash.processes("stand_in.py sbatch")
     (folder / "hang").unlink()
     wait_until(lambda: not site.listing()["pools"])
     assert [job["state"] for job in site.engine.all_jobs()] == ["CANCELLED"]
