@@ -288,6 +288,7 @@ def test_a_task_that_has_become_too_long_for_the_node_is_refused(site):
     def queued(seconds):
         return ash.delegate("--detach", "--timeout", seconds, "--", "true", check=False).stdout
 
+    wait_until(lambda: not queued(600), "all to know the time limit")
     task = next(filter(None, map(queued, range(580, 0, -2)))).decode().strip()
     refused = ash.byway("wait", task, check=False)
     assert refused.returncode == 125 and b"before its time limit" in refused.stderr

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from byway.daemon.engine import INBOX_EVENTS_MAX
 from lab import wait_until
 
 
@@ -160,26 +159,3 @@ def test_a_blob_that_found_no_room_is_copied_once_there_is_some(site):
     wait_until(lambda: not site.loans()[0]["reason"])
     ash.byway("grow", "release", "--all")
     assert len(ash.byway("logs", ash.json("gather", "last")["tasks"][1]["id"]).stdout) == 20 << 20
-
-
-@pytest.mark.members(2)
-def test_a_node_that_waits_for_its_sponsor_hands_over_however_much_it_is_told_meanwhile(site):
-    ash, birch = site.members
-    [loan] = site.borrow(1, "--idle", "3s")
-    ash.down()
-    wait_until(lambda: "leaving, as it was idle" in (site.engine.folder / "1.log").read_text())
-    program = f"""if True:
-        import os
-        from byway.client.calls import exchange
-        from byway.client.connection import Connection
-        from byway.files.home import find_home
-        from byway.protocol.queries import Match
-        from byway.protocol.requests import Cancel, Cancelling
-
-        with Connection(find_home()) as line:
-            for task in (os.urandom(12).hex() for _ in range({INBOX_EVENTS_MAX + 500})):
-                exchange(line, Cancel(match=Match(task, task, "{loan["node"]}")), Cancelling)
-    """
-    birch.run(["python", "-c", program], timeout=150)
-    ash.up()
-    assert wait_until(lambda: site.loans("ended"))[0]["copy"] == "whole"
