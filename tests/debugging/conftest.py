@@ -3,16 +3,17 @@
 import pytest
 
 from byway.graph.merge import merge
+from byway.graph.sources import Source
 from byway.graph.trail import Trail
 from sim.world import World
 
 
-class Disks:
+class Disks(Source):
     """A source of records, as a cluster is."""
 
     def __init__(self, world, machines, counts, moment):
+        super().__init__()
         self.reached = {machine.id for machine in machines}
-        self.collected = set()
         self.read_at = {} if moment is None else {m.id: moment + m.wall_offset for m in machines}
         self._names = {machine.id: machine.name for machine in world.machines.values()}
         self._records = {m.id: m.disk.records[: counts.get(m.id)] for m in machines}

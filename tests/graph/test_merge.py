@@ -7,7 +7,7 @@ import pytest
 
 from byway.graph.document import render_json
 from byway.graph.merge import merge
-from byway.graph.sources import open_file
+from byway.graph.sources import Source, open_file
 from byway.graph.tree import render_tree
 from byway.protocol.errors import BywayError
 from byway.protocol.messages import Decline, Ended, Refuse, Submit, Supersede
@@ -202,10 +202,11 @@ def test_a_gathered_file_merges_again_without_loss(story):
     assert read(story.graph("birch", "part.db")) == read(story.graph())
 
 
-class Busy:
+class Busy(Source):
     """A journal whose run goes on each time it has been read."""
 
     def __init__(self, story, node, *afterwards):
+        super().__init__()
         self._story, self._afterwards = story, list(afterwards)
         self._file = open_file(str(story.folder / node))
 

@@ -313,8 +313,8 @@ def placing_without_regard_to_secrets(patch):
 
 @breaks("placement")
 def refusing_what_only_a_peer_could_run(patch):
-    impossible = intake.impossible
-    patch(intake, "impossible", lambda need, members: impossible(need, members[:1]))
+    hopeless = intake.hopeless
+    patch(intake, "hopeless", lambda spec, members: hopeless(spec, members[:1]))
 
 
 @breaks(2, 3, swarms=True)
