@@ -164,13 +164,13 @@ def test_an_idle_node_leaves_and_a_busy_one_stays(site):
 @pytest.mark.engines
 def test_a_node_drains_before_its_time_limit_and_takes_nothing_that_would_outlast_it(site):
     ash, shared = site.ash, site.lan.shared
-    limit = ["--", "--time=0:40"] if site.kind == "stand-in" else ["--time", "1m"]
-    site.grow("--drain", "5s", *limit)
+    # A limit among sbatch's options shows only once the job runs, so there the task queues first.
+    limits = {"stand-in": "-- --time=0:40", "slurm": "-- --time=1", "ray": "--time 1m"}
+    site.grow("--drain", "5s", *limits[site.kind].split())
     task = ash.detach("--", "sh", "-c", HELD, shared)
     fitting = ash.detach("--timeout", "5s", "--", "true")
-    outlasting = ash.detach("--timeout", "50s", "--", "touch", shared / "ran")
+    refused = ash.delegate("--timeout", "50s", "--", "touch", shared / "ran", check=False)
     ash.byway("wait", fitting)
-    refused = ash.byway("wait", outlasting, check=False)
     assert refused.returncode == 125 and b"50s before its time limit" in refused.stderr
 
     [leaving] = wait_until(lambda: site.loans("leaving", "ended"))
