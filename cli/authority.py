@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from byway.cli.parsing import Commands, add_command
+from byway.cli.parsing import Commands, add_command, add_group
 from byway.cli.terminal import remark, write_all
 from byway.files.home import SYSTEM_HOME, Home, find_home, remove, sync
 from byway.protocol.errors import BywayError
@@ -23,8 +23,7 @@ INPUT_BYTES_MAX = 64 << 10  # More is refused.
 
 def register(commands: Commands) -> None:
     summary = "back up or move the cluster's authority, or admit nodes without a daemon"
-    parser = commands.add_parser("authority", help=summary, description=summary)
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_group(commands, "authority", summary)
     written, read = "a new file; - is stdout", "- is stdin"
 
     parser = add_command(actions, "export", export, "write this node's authority to a file")

@@ -4,7 +4,15 @@ import os
 from argparse import Namespace
 
 from byway.cli import borrowed
-from byway.cli.parsing import Commands, Parser, add_command, add_json, duration, whole_number
+from byway.cli.parsing import (
+    Commands,
+    Parser,
+    add_command,
+    add_group,
+    add_json,
+    duration,
+    whole_number,
+)
 from byway.cli.terminal import print_json, remark
 from byway.client.bulk import request
 from byway.client.calls import call
@@ -29,8 +37,7 @@ TIME_SECONDS_MIN = 60.0
 
 def register(commands: Commands) -> None:
     summary = "borrow machines from Slurm or Ray, as short-lived nodes"
-    parser = commands.add_parser("grow", help=summary, description=summary)
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_group(commands, "grow", summary)
     slurm = add_command(actions, "slurm", grow, "borrow nodes with sbatch, one job for each")
     _add_options(slurm)
     slurm.add_argument("options", nargs="*", metavar="OPTION", help="for sbatch, after `--`")

@@ -58,6 +58,12 @@ def add_command(commands: Commands, name: str, handler: Handler, summary: str) -
     return parser
 
 
+def add_group(commands: Commands, name: str, summary: str) -> Commands:
+    """A command that only holds others."""
+    parser = commands.add_parser(name, help=summary, description=summary)
+    return parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+
 def add_json(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 

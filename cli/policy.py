@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from byway.cli.parsing import Commands, add_command, add_json
+from byway.cli.parsing import Commands, add_command, add_group, add_json
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client.calls import exchange, on_every_node
 from byway.files.home import Home, find_home
@@ -23,8 +23,7 @@ NAME_CHARS_MAX = 60
 
 def register(commands: Commands) -> None:
     summary = "try a policy file, and see which rules earn their place"
-    parser = commands.add_parser("policy", help=summary, description=summary)
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_group(commands, "policy", summary)
     parser = add_command(actions, "check", check, "validate a file, or try it on a past run")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("run", metavar="RUN", nargs="?", help="an id, `last`, or a gathered file")

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 
-from byway.cli.parsing import Commands, Parser, add_command, add_json
+from byway.cli.parsing import Commands, Parser, add_command, add_group, add_json
 from byway.cli.terminal import print_json, print_table, remark
 from byway.client.calls import call, exchange, on_every_node
 from byway.files.home import Home, find_home
@@ -19,8 +19,7 @@ from byway.protocol.requests import Ask
 
 def register(commands: Commands) -> None:
     summary = "keep values that tasks get with `delegate --secret`"
-    parser = commands.add_parser("secret", help=summary, description=summary)
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_group(commands, "secret", summary)
     _add_targets(add_command(actions, "set", set_secret, "read a value from stdin, and keep it"))
     _add_targets(add_command(actions, "remove", remove_secret, "forget a value"))
     add_json(add_command(actions, "list", list_secrets, "show which nodes have which names"))

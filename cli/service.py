@@ -11,7 +11,7 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import NamedTuple
 
-from byway.cli.parsing import Commands, add_command
+from byway.cli.parsing import Commands, add_command, add_group
 from byway.cli.terminal import remark
 from byway.client.launch import stop_daemon
 from byway.files.home import (
@@ -58,8 +58,7 @@ SYSTEM_SCOPE = Scope("system", "/etc/systemd/system")
 
 def register(commands: Commands) -> None:
     summary = "run this node under systemd"
-    parser = commands.add_parser("service", help=summary, description=summary)
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    actions = add_group(commands, "service", summary)
     for parser in (
         add_command(actions, "install", install, "start the service, now and at every boot"),
         add_command(actions, "remove", uninstall, "stop and remove it; the node's folder stays"),

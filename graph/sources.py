@@ -69,12 +69,16 @@ class Source(ABC):
         if page.collected:
             self.collected.add(node)
 
+    def _read_on(self, node: str, keeper: str, read: Callable[[int], Page], sink: Sink) -> Page:
+        """To the end. Gives the last page."""
+        while True:
+            page = read(self._positions.get((node, keeper), 0))
+            self._take(node, keeper, page, sink)
+            if not page.more:
+                return page
+
     def _read_copy(self, node: str, sponsor: str, read: Callable[[int], Page], sink: Sink) -> None:
-        more = True
-        while more:
-            page = read(self._positions.get((node, sponsor), 0))
-            self._take(node, sponsor, page, sink)
-            more = page.more
+        page = self._read_on(node, sponsor, read, sink)
         self.sponsors[node] = sponsor
         self.uncopied.pop(node, None)
         if page.uncopied:
@@ -108,11 +112,8 @@ class JournalFile(Source):
         return _decode_match(row).run if row else None
 
     def read(self, run: str, sink: Sink) -> None:
-        node, more = self._node, True
-        while more:
-            page = self.reader.page(run, self._positions.get((node, node), 0))
-            self._take(node, node, page, sink)
-            more = page.more
+        node = self._node
+        page = self._read_on(node, node, partial(self.reader.page, run), sink)
         self.reached.add(node)
         if isinstance(self.reader, Reader):
             home = Home(os.path.dirname(self.reader.path))

@@ -20,7 +20,7 @@ from byway.protocol.codec import Decoder, Plain, encode
 from byway.protocol.errors import BywayError
 from byway.protocol.growth import Tail
 from byway.protocol.queries import Page
-from byway.protocol.records import Row, Shelf
+from byway.protocol.records import Row, Shelf, hold_key
 from byway.protocol.tasks import Data, Member
 from byway.protocol.versions import RELEASE
 
@@ -42,8 +42,7 @@ class Debt(NamedTuple):
 
     def row(self) -> Row:
         """As the sponsor's journal has it for good, and a copy until it is paid."""
-        key = f"{self.run}/{self.data.blob}/{self.data.tree}"
-        return Row(Shelf.HOLDS, key, encode(self.data), run=self.run)
+        return Row(Shelf.HOLDS, hold_key(self.run, self.data), encode(self.data), run=self.run)
 
 
 _decode_data = Decoder[Data](Data)

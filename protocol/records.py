@@ -121,6 +121,10 @@ def blobs_named(body: Body) -> list[Data]:
     return [data for cell in cells if cell.outcome for data in cell.outcome.blobs]
 
 
+def hold_key(run: str, data: Data) -> str:
+    return f"{run}/{data.blob}/{data.tree}"
+
+
 class Record(msgspec.Struct, array_like=True, gc=False):
     life: str  # One start of one daemon.
     sequence: int

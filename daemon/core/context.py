@@ -9,7 +9,7 @@ from byway.daemon.core.timers import Timers
 from byway.protocol.codec import encode, kind_of
 from byway.protocol.ids import short
 from byway.protocol.policy import Policy
-from byway.protocol.records import Body, Direction, Record, blobs_named
+from byway.protocol.records import Body, Direction, Record, blobs_named, hold_key
 from byway.protocol.tasks import Member, State, Task
 
 
@@ -93,7 +93,7 @@ class Context:
         )
         self._records.append(record)
         for data in blobs_named(body):
-            self.tables.holds.put(f"{body.run}/{data.blob}/{data.tree}", data, run=body.run)
+            self.tables.holds.put(hold_key(body.run, data), data, run=body.run)
         return record
 
     def emit(self, effect: Effect) -> None:

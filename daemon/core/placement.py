@@ -32,10 +32,12 @@ class Need(NamedTuple):
     @classmethod
     def of(cls, spec: Spec) -> "Need":
         where, secrets = tuple(sorted(spec.where.items())), tuple(sorted(spec.secrets))
-        # A checker's is a generous default, and one that a time limit catches is tried again.
-        timeout = 0.0 if spec.is_checker else spec.timeout or 0.0
         need = cls(spec.on, where, spec.slots, spec.gpus, spec.memory, secrets)
-        need = need._replace(timeout=timeout, checker=spec.is_checker) if spec.timeout else need
+        if spec.timeout and spec.is_checker:
+            # Its time-out is a generous default, and one that a time limit catches is tried again.
+            need = need._replace(checker=True)
+        elif spec.timeout:
+            need = need._replace(timeout=spec.timeout)
         if spec.agent and not spec.agent.workflow:
             return need._replace(model=spec.agent.model, priced=spec.agent.priced)
         return need

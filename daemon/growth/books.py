@@ -62,7 +62,7 @@ class Books:
 
     def check_room(self, count: int) -> None:
         """Each loan will take a revocation, and those are kept for good."""
-        live = sum(loan.ended is None for loan in self.ledger.loans) + count
+        live = len(self.ledger.live_loans()) + count
         if count and live > LOANS_MAX:
             problem = f"that would be {live} borrowed nodes, and the limit is {LOANS_MAX}"
             raise BywayError(problem, "ask for fewer, with more --slots each")

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import msgspec
 import trio
@@ -66,7 +67,7 @@ def _keep_daemon(home: Home, plan: Plan) -> int:
             env=env | {"BYWAY_HOME": home.path},
             stdin=subprocess.DEVNULL,
             cwd="/",
-            preexec_fn=processes.end_with_parent,
+            preexec_fn=partial(processes.die_with_parent, signal.SIGTERM),
         )
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             signal.signal(number, pass_on)

@@ -65,14 +65,17 @@ class Ledger(_Stored):
     def open_loans(self, pool: Pool | None = None) -> list[Loan]:
         return [one for one in self.loans if not one.closed and (not pool or one.pool == pool.id)]
 
+    def live_loans(self, pool: Pool | None = None) -> list[Loan]:
+        return [loan for loan in self.open_loans(pool) if loan.ended is None]
+
     def active_pools(self) -> list[Pool]:
         """Those that have a node, or from which one may yet come."""
-        lasting = {loan.pool for loan in self.loans if loan.ended is None}
+        lasting = {loan.pool for loan in self.live_loans()}
         return [pool for pool in self.pools.values() if pool.most or pool.id in lasting]
 
     def prospects(self) -> list[Member]:
         """One that is `drained` stands only for nodes that are there, which a peer may not know."""
-        coming = {loan.pool for loan in self.loans if loan.ended is None and not loan.node}
+        coming = {loan.pool for loan in self.live_loans() if not loan.node}
         return [
             replace(pool.prospect, drained=not (pool.most or pool.id in coming))
             for pool in self.active_pools()

@@ -60,8 +60,7 @@ def rivals(ledger: Ledger, pool: Pool, now: float) -> list[Member]:
         return one.prospect.gpus, one.prospect.slots, one.id
 
     def can_serve(one: Pool) -> bool:
-        live = sum(loan.ended is None for loan in ledger.open_loans(one))
-        return live < one.most and now >= retry_at(one)
+        return len(ledger.live_loans(one)) < one.most and now >= retry_at(one)
 
     smaller = (other for other in ledger.pools.values() if size(other) < size(pool))
     return [other.prospect for other in smaller if can_serve(other)]

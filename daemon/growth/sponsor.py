@@ -101,7 +101,7 @@ class Sponsor:
     def _release(self, request: Release) -> Loans:
         loans = [self._find(name) for name in dict.fromkeys(request.names)]
         if request.every:
-            loans = [loan for loan in self._ledger.loans if loan.ended is None]
+            loans = self._ledger.live_loans()
         self._stops += request.stop
         self._releases += request.every
         for pool in self._ledger.pools.values() if request.stop else ():

@@ -55,7 +55,7 @@ class Steward:
         self._started_at = trio.current_time()
 
     def live(self) -> list[Loan]:
-        return [loan for loan in self._books.ledger.open_loans(self.pool) if loan.ended is None]
+        return self._books.ledger.live_loans(self.pool)
 
     def watch(self, loan: Loan) -> Watch:
         return self._watches.setdefault(loan.name, Watch(trio.current_time()))

@@ -31,12 +31,8 @@ def become_subreaper() -> int:
     return reader
 
 
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-
-
-def end_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    _prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
 
 
 def reap() -> tuple[dict[int, int], bool]:
